@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cleanjax.networks.convolutions import patch_convolution
+from cleanjax.networks.cores import RecurrentLayer
 from cleanjax.networks.encoders import CONVOLUTIONS, Arithmetic, Encoder, fold_image
 from cleanjax.networks.layers import elu, max_pool
 from cleanjax.networks.settings import NetworkSettings
@@ -56,6 +57,44 @@ def test_max_pool_also_with_ties(shape):
 
 def test_elu():
     assert_same(elu, nn.elu, np.linspace(-100, 100, 2001, dtype=np.float32))
+
+
+def plain_recurrence(kind, params, x, stored, valid, bptt_length):
+    outputs, size = [], len(params["kernel"])
+    for t in range(len(x)):
+        if t % (bptt_length or len(x)) == 0:
+            memory = stored[t]
+        last = memory[:, :size]
+        inputs = jnp.split(x[t] @ params["Dense_0"]["kernel"] + params["Dense_0"]["bias"], 3 + (kind == "lstm"), -1)
+        recurrent = jnp.split(last @ params["kernel"], len(inputs), -1)
+        gates = [a + b for a, b in zip(inputs, recurrent, strict=True)]
+        if kind == "gru":
+            new = nn.tanh(inputs[2] + nn.sigmoid(gates[0]) * recurrent[2])
+            memory = new + nn.sigmoid(gates[1]) * (last - new)
+        else:
+            cell = nn.sigmoid(gates[1] + 1) * memory[:, size:] + nn.sigmoid(gates[0]) * nn.tanh(gates[2])
+            memory = jnp.hstack([nn.sigmoid(gates[3]) * nn.tanh(cell), cell])
+        outputs.append(memory[:, :size])
+        memory = memory * valid[t][:, None]
+    return jnp.stack(outputs), memory
+
+
+@pytest.mark.parametrize(("kind", "bptt_length"), [("gru", None), ("gru", 2), ("lstm", 3), ("lstm", 16)])
+def test_recurrent_layers_with_restarts_and_episode_ends(kind, bptt_length):
+    layer, x, valid = RecurrentLayer(kind, 4, bptt_length), normal(7, 5, 3), normal(7, 5) > -0.8
+    stored = normal(7, 5, 8 if kind == "lstm" else 4)
+    params = jax.tree.map(lambda p: normal(*p.shape), jax.eval_shape(layer.init, jax.random.key(0), x, stored, valid))
+
+    def joined(outputs, memory):
+        return jnp.hstack([outputs.ravel(), memory.ravel()])
+
+    assert not valid.all()
+    assert_same(
+        lambda params, x: joined(*layer.apply(params, x, stored, valid)),
+        lambda params, x: joined(*plain_recurrence(kind, params["params"], x, stored, valid, bptt_length)),
+        params,
+        x,
+    )
 
 
 def plain_encoder(network, params, x):

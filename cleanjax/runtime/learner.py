@@ -34,7 +34,7 @@ class Learner:
         """`pmap` is `jax.pmap` over the learner devices. `standardise` names a target to normalise per minibatch."""
         args = run.args
         self._run = run
-        self._chunks = plan_chunks(args, run.agent)
+        self._chunks = plan_chunks(run.layout, run.agent)
         self._replicated = devices.learner_sharding(args.learner_device_ids, replicated=True)
         self.optimizer = make_optimizer(
             args.optimizer,
