@@ -186,7 +186,7 @@ def contenders(options: Options) -> dict[str, dict[str, Callable[[], float]]]:
                 command = [str(options.sample_factory and options.sample_factory.absolute()), *words]
                 table[name][f"Sample Factory, {mode}"] = partial(time_peer, command, seconds, SAMPLE_FACTORY_HOOK)
     if "C" in wanted:
-        table["C"]["cleanjax"] = partial(time_cleanjax, C, seconds / 4)
+        table["C"]["cleanjax"] = partial(time_cleanjax, C, seconds)
         if options.cleanrl:
             table["C"]["CleanRL"] = partial(time_peer, shlex.split(options.cleanrl), seconds)
     if "layouts" in wanted:

@@ -23,15 +23,22 @@ from cleanjax.runtime.watchdog import Watch
 from cleanjax.usage import RunError
 
 
+class Written(NamedTuple):
+    """The rollout's fields that come from the policy, `[T + 1, B, ...]`."""
+
+    obs: tuple[Array, ...]
+    memory: Array | None
+    decision: Array
+    """The action, then its log-probability and the value. Each further array would slow every step."""
+
+
 class Tape(NamedTuple):
     """What stays on the device between steps."""
 
     row: Array
     memory: Array | None
     older_frames: Array | None
-    noise: Array
-    written: dict[str, Any]
-    """The rollout's fields that come from the policy, `[T + 1, B, ...]`."""
+    written: Written
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=2)
@@ -39,11 +46,12 @@ def act(
     agent: Agent,
     policy: Policy,
     tape: Tape,
+    noise: Array,
     obs: tuple[Array, ...],
     live: Array | None,
     restarted: Array | None,
-) -> tuple[Tape, Array]:
-    """Writes one row and returns its action. The last row is shown again as the next rollout's first."""
+) -> tuple[Tape, list[Array]]:
+    """Writes one row and returns its actions, ready to send. The last row is also the next rollout's first."""
     older_frames = tape.older_frames
     if older_frames is not None and restarted is not None:
         (frame,) = obs
@@ -53,20 +61,20 @@ def act(
 
     obs = agent.observe(obs)
     out = agent.step(policy, obs, tape.memory, jnp.ones(len(obs[0]), bool) if live is None else live)
-    action = out.dist.sample(tape.noise[tape.row])
-    row = {"obs": obs, "memory": tape.memory, "action": action}
-    row |= {"log_prob": out.dist.log_prob(action), "value": out.value}
+    action = out.dist.sample(noise[tape.row])
+    row = Written(obs, tape.memory, jnp.column_stack([action, out.dist.log_prob(action), out.value]))
     written = jax.tree.map(lambda rows, x: jax.lax.dynamic_update_index_in_dim(rows, x, tape.row, 0), tape.written, row)
 
-    last = tape.row == len(tape.noise) - 1
+    last = tape.row == len(noise) - 1
     carried = jax.tree.map(partial(jnp.where, last), (tape.memory, tape.older_frames), (out.memory, older_frames))
-    return Tape(jnp.where(last, 0, tape.row + 1), carried[0], carried[1], tape.noise, written), action
+    return Tape(jnp.where(last, 0, tape.row + 1), carried[0], carried[1], written), agent.spaces.decode(action)
 
 
 @partial(jax.jit, static_argnums=2)
-def cut(written: dict[str, Any], outcomes: dict[str, Any], spans: tuple[tuple[int, int], ...]) -> list[Rollout]:
+def cut(written: Written, outcomes: dict[str, Any], spans: tuple[tuple[int, int], ...]) -> list[Rollout]:
     """Copies spans of columns off the tape, each with a leading axis for `pmap`."""
-    rollout = Rollout(**written, **outcomes)
+    obs, memory, decision = written
+    rollout = Rollout(obs, memory, decision[..., :-2], decision[..., -2], decision[..., -1], **outcomes)
     return [jax.tree.map(lambda x, span=span: x[None, :, slice(*span)], rollout) for span in spans]
 
 
@@ -85,7 +93,7 @@ class Pool:
         self.columns = columns = range(envs.start * env.agents, envs.stop * env.agents)
         self.seconds: dict[str, float] = defaultdict(float)
         self._args, self._agent, self._env, self._device, self._watched = args, agent, env, device, watched
-        self._noise = [seeds.generator(args.seed, seeds.Stream.ACTIONS, first_update, i) for i in columns]
+        self._generators = [seeds.generator(args.seed, seeds.Stream.ACTIONS, first_update, i) for i in columns]
         self._counter = EpisodeCounter(columns)
         self._discounted_return = np.zeros(len(columns))
         self._steps: list[TimeStep] = []
@@ -103,14 +111,14 @@ class Pool:
             self._check_observation()
         if row == 0:
             self._steps.clear()
-            self._tape = self._tape._replace(noise=jax.device_put(self._draw_noise(), self._device))
+            self._noise = jax.device_put(self._draw_noise(), self._device)
         step = self._newest
-        self._steps.append(step._replace(obs=()))
+        self._steps.append(TimeStep((), *step[1:]))
 
         received = time.perf_counter()
         live = step.live if self._agent.memory_size else None
-        self._tape, action = act(self._agent, policy, self._tape, step.obs, live, step.restarted)
-        actions = self._env.spaces.decode(np.asarray(action))
+        self._tape, actions = act(self._agent, policy, self._tape, self._noise, step.obs, live, step.restarted)
+        actions = [np.asarray(action) for action in actions]
         inferred = time.perf_counter()
         if row < self._args.num_steps:
             with self._watched:
@@ -142,14 +150,13 @@ class Pool:
     def _discount(self, reward: np.ndarray, valid: np.ndarray) -> np.ndarray:
         returns = np.empty_like(reward)
         for row in range(len(reward)):
-            returns[row] = self._discounted_return = (self._discounted_return * self._args.gamma + reward[row]) * valid[
-                row
-            ]
+            self._discounted_return = (self._discounted_return * self._args.gamma + reward[row]) * valid[row]
+            returns[row] = self._discounted_return
         return returns
 
     def _draw_noise(self) -> np.ndarray:
         rows = self._args.num_steps + 1
-        return np.stack([sampling_noise(rng, self._env.spaces, rows) for rng in self._noise], axis=1)
+        return np.stack([sampling_noise(rng, self._env.spaces, rows) for rng in self._generators], axis=1)
 
     def _check_observation(self) -> None:
         for part, array in zip(self._env.spaces.observation, self._newest.obs, strict=True):
@@ -165,12 +172,11 @@ class Pool:
         spaces, stack = self._env.spaces, self._env.frame_stack
         rows, batch = self._args.num_steps + 1, len(self.columns)
         obs = jax.eval_shape(self._agent.observe, [np.empty((batch, *p.shape), p.dtype) for p in spaces.observation])
-        memory, per_column = self._agent.blank_memory(batch), np.empty(batch, np.float32)
-        action = np.empty((batch, len(spaces.choices) + spaces.continuous_size), np.float32)
-        row = {"obs": obs, "memory": memory, "action": action, "log_prob": per_column, "value": per_column}
+        memory = self._agent.blank_memory(batch)
+        row = obs, memory, np.empty((batch, len(spaces.choices) + spaces.continuous_size + 2), np.float32)
         older_frames = None
         if stack > 1:
             channels, *image = spaces.observation[0].shape
             older_frames = np.zeros((batch, channels - channels // stack, *image), np.uint8)
-        written = jax.tree.map(lambda x: np.zeros((rows, *x.shape), x.dtype), row)
-        return Tape(np.int32(0), memory, older_frames, np.zeros(1, np.float32), written)  # type: ignore[arg-type]
+        written = Written(*jax.tree.map(lambda x: np.zeros((rows, *x.shape), x.dtype), row))
+        return Tape(np.int32(0), memory, older_frames, written)  # type: ignore[arg-type]

@@ -33,6 +33,11 @@ def _join(pieces: list[Rollout]) -> Rollout:
     return jax.tree.map(lambda *columns: jnp.concatenate(columns, axis=2), *pieces)
 
 
+def _on(device: Any, arrays: Any) -> Any:
+    """`device_put` is slow even when all is there already."""
+    return arrays if jax.tree.leaves(arrays)[0].device == device else jax.device_put(arrays, device)
+
+
 class Actors:
     def __init__(self, run: "Run", actor_devices: Sequence[Any]) -> None:
         self._run = run
@@ -50,7 +55,7 @@ class Actors:
             return
         self._requested += 1
         policy = jax.tree.map(lambda x: x.addressable_data(0), policy)
-        copies = {device: jax.device_put(policy, device) for device in {t.device for t in self._threads}}
+        copies = {device: _on(device, policy) for device in {thread.device for thread in self._threads}}
         for thread in self._threads:
             thread.policies.put(copies[thread.device])
             if thread.ident is None:
@@ -151,8 +156,7 @@ class ActorThread(threading.Thread):
                 spans[learner] = (shared.start - first, shared.stop - first)
         pieces, episodes = pool.finish(tuple(spans.values()))
         for learner, piece in zip(spans, pieces, strict=True):
-            device = self._learners[learner][0]
-            delivery.pieces.append((learner, piece if device == self.device else jax.device_put(piece, device)))
+            delivery.pieces.append((learner, _on(self._learners[learner][0], piece)))
         delivery.episodes.append(episodes)
         for name, seconds in pool.seconds.items():
             delivery.seconds[name] += seconds
