@@ -17,6 +17,12 @@ def read(name: str) -> dict[str, Any]:
     return tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
 
 
+def named(algorithm: str) -> dict[str, Any]:
+    """The algorithm's presets, each on top of any shared one of its name."""
+    shared = read("families")["presets"]
+    return {name: _overlay(shared.get(name, {}), own) for name, own in read(algorithm)["presets"].items()}
+
+
 def defaults(
     algorithm: str, family: str, preset: str | None = None, edits: dict[str, Any] | None = None
 ) -> dict[str, Any]:
@@ -24,7 +30,7 @@ def defaults(
     shared, own = read("families"), read(algorithm)
     layers = [own["all"], shared["families"].get(family, {}), own["families"].get(family, {}), edits or {}]
     if preset is not None:
-        chosen = _preset(own["presets"], preset.lower().replace("_", "-"))
+        chosen = _preset(named(algorithm), preset.lower().replace("_", "-"))
         if family not in chosen.get("families", [family]):
             suited = " and ".join(chosen["families"])
             raise UsageError(f"--preset {preset} is for {suited} environments, and this one is {family}")
@@ -36,6 +42,12 @@ def merge(*layers: dict[str, Any]) -> dict[str, Any]:
     """Later layers win, but `env_kwargs` add up."""
     merged = {key: value for layer in layers for key, value in layer.items()}
     return merged | {"env_kwargs": {k: v for layer in layers for k, v in layer.get("env_kwargs", {}).items()}}
+
+
+def _overlay(base: Any, changes: Any) -> Any:
+    if not isinstance(base, dict):
+        return changes
+    return base | {key: _overlay(base.get(key), value) for key, value in changes.items()}
 
 
 def _preset(presets: dict[str, Any], name: str) -> dict[str, Any]:
