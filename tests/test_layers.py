@@ -18,7 +18,8 @@ def value_and_gradients(function, *inputs):
     @jax.jit
     def both(*inputs):
         value, backward = jax.vjp(function, *inputs)
-        return value, backward(jnp.sin(jnp.arange(value.size) * 0.7).reshape(value.shape))
+        # Where no gradient is taken, a layer may run other code.
+        return value, function(*inputs), backward(jnp.sin(jnp.arange(value.size) * 0.7).reshape(value.shape))
 
     return jax.tree.leaves(both(*inputs))
 
@@ -40,11 +41,12 @@ def convolve(x, kernel, stride, padding):
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (3, 1, 0), (4, 2, 0), (3, 2, 0), (2, 1, 0)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-5), (jnp.bfloat16, 1e-2)])
-def test_patch_convolution(size, stride, padding, dtype, tolerance):
+@pytest.mark.parametrize("images", [2, 8])
+def test_patch_convolution(size, stride, padding, dtype, tolerance, images):
     assert_same(
         lambda x, kernel: patch_convolution(x, kernel, stride, padding, dtype),
         lambda x, kernel: convolve(x, kernel, stride, "SAME" if padding else "VALID"),
-        normal(2, 10, 13, 5),
+        normal(images, 10, 13, 5),
         normal(size, size, 5, 7),
         tolerance=tolerance,
     )

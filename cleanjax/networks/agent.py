@@ -67,12 +67,12 @@ class Agent:
 
     def step(self, policy: Policy, obs: Sequence[Array], memory: Array | None, live: Array) -> Output:
         """One `[B, ...]` step. The memory of an environment that is not `live` comes back cleared."""
-        out = self._apply(policy, *jax.tree.map(lambda x: x[None], (tuple(obs), memory, live)))
+        out = self.apply(policy, *jax.tree.map(lambda x: x[None], (tuple(obs), memory, live)))
         return jax.tree.map(lambda x: x[0], out._replace(memory=None))._replace(memory=out.memory)
 
     def unroll(self, policy: Policy, rollout: Rollout) -> Output:
         """The policy's view of `[T, B]` stored steps."""
-        return self._apply(policy, rollout.obs, rollout.memory, rollout.valid)
+        return self.apply(policy, rollout.obs, rollout.memory, rollout.valid)
 
     def normalise(self, policy: Policy, rollout: Rollout) -> tuple[Policy, Array]:
         """Lets the normalisers see a rollout, under the learners' `pmap`. Also returns its scaled rewards."""
@@ -94,7 +94,8 @@ class Agent:
         unit = 1.0 if policy.return_moments is None else policy.return_moments.std
         return value * unit / self.settings.reward_scale
 
-    def _apply(self, policy: Policy, obs: Sequence[Array], memory: Array | None, valid: Array) -> Output:
+    def apply(self, policy: Policy, obs: Sequence[Array], memory: Array | None, valid: Array) -> Output:
+        """On `[T, B, ...]` arrays."""
         out = self.network.apply({"params": policy.params}, *self._inputs(policy.obs_moments, obs), memory, valid)
         assert isinstance(out, Output)
         if policy.value_moments is None:

@@ -16,6 +16,8 @@ from cleanjax.networks.layers import materialise
 
 # Such an XLA converts bfloat16 to float32 and back around every copy, so it is given the bits as integers.
 WIDENS_BFLOAT16 = jax.__version_info__ < (0, 12)
+# A kernel's gradient is faster as a few products, each over a share of the images, than as one.
+GROUPS = 4
 
 
 def plain_convolution(x: Array, kernel: Array, stride: int, padding: int, dtype: Any) -> Array:
@@ -48,6 +50,9 @@ def fold_kernel(kernel: Array, stride: int, block: int) -> Array:
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
 def patch_convolution(x: Array, kernel: Array, stride: int, padding: int, dtype: Any) -> Array:
     """Multiplies in `dtype`, and adds up in float32. Only a stride of 1 may have padding."""
+    if dtype == jnp.float32:
+        # With no gradient to follow, XLA's own is the faster.
+        return plain_convolution(x, kernel, stride, padding, dtype)
     return _forward(x, kernel, stride, padding, dtype)[0]
 
 
@@ -108,7 +113,12 @@ def _add_up_patches(patches: Array, size: int, stride: int) -> Array:
 
 
 def _sum_of_outer_products(narrow: Array, wide: Array) -> Array:
-    """Over all pixels. Transposing the narrow side by hand keeps XLA on its fast bfloat16 kernel."""
+    """Over all pixels."""
+    if len(narrow) % GROUPS == 0 and not WIDENS_BFLOAT16:
+        narrow, wide = (x.reshape(GROUPS, -1, x.shape[3]) for x in (materialise(narrow.astype(wide.dtype)), wide))
+        parts = jnp.einsum("gpi,gpj->gij", narrow, wide, preferred_element_type=jnp.float32)
+        return materialise(materialise(parts).sum(0))
+    # Outside a batch of products, only transposing by hand keeps XLA on its fast bfloat16 kernel.
     transposed = materialise(narrow).reshape(-1, narrow.shape[3]).T.astype(wide.dtype)
     return materialise(_dot(materialise(transposed), wide.reshape(-1, wide.shape[3])))
 

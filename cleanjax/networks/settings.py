@@ -1,7 +1,7 @@
 """The settings from which a network is built, and rebuilt from a run's folder."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -44,3 +44,10 @@ class NetworkSettings:
     """Multiply rewards by this, before any clipping."""
     reward_clip: float | None = None
     """The bound on the rewards that are learned from. Logged returns are never clipped."""
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "NetworkSettings":
+        """From all of a run's settings."""
+        names = {field.name for field in fields(NetworkSettings)} & stored.keys()
+        values: dict[str, Any] = {n: tuple(stored[n]) if isinstance(stored[n], list) else stored[n] for n in names}
+        return NetworkSettings(**values)
