@@ -107,6 +107,19 @@ def test_a_new_process_loads_the_same_policy_without_its_environment(monkeypatch
     assert json.loads(Process("-c", code).expect(0)) == before.tolist()
 
 
+def test_a_batch_in_chunks_acts_and_remembers_as_a_whole_one(monkeypatch):
+    run = train("ppo", "--env-id CartPole-v1 --recurrent gru --recurrent-size 8 --smoke-test")
+    obs = np.random.default_rng(0).normal(size=(2, 7, 4))
+
+    def play():
+        policy = cleanjax.load_policy(run.path)
+        return policy.act(obs[0], deterministic=False), policy.value(obs[1])
+
+    whole = play()
+    monkeypatch.setattr("cleanjax.evaluation.policy.chunk_samples", lambda *_: 3)
+    np.testing.assert_allclose(play(), whole, atol=1e-5)
+
+
 def test_an_export_runs_with_jax_alone_at_any_batch_size(command):
     flags = "--env-kwargs sees=nested does=tuple --network small --no-separate-critic --recurrent gru --smoke-test"
     policy = cleanjax.load_policy(train("impala", f"--env-id toy_envs:Shapes {flags}").path)

@@ -41,6 +41,14 @@ def test_an_error_in_the_learner_saves_the_update_before():
     assert [path.name for path in Folder("run").checkpoints] == ["2"]
 
 
+def test_an_array_that_cannot_be_allocated_is_named_with_the_flags_to_change(capsys):
+    assert exit_status(train, "ppo", f"{TINY} --hiddens 1e7 1e7 --weight-init lecun") == 1
+    errors = capsys.readouterr().err
+    assert "Out of memory allocating 4" in errors
+    assert "--gradient-accumulation-steps" in errors
+    assert "Traceback" not in errors
+
+
 def test_an_actors_error_ends_a_learner_that_cannot_look_up(here):
     output = launch("impala", f"{FAULTY} fault=raise fault_at=10", at_update(2, "time.sleep(1000)")).expect(1)
     assert "the simulator broke" in output

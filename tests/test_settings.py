@@ -70,6 +70,10 @@ def test_values_as_people_type_them(spellings, name, value):
         ),
         ("--num-envs 0 --learner-device-ids 1 1 --hiddens -4", ["--num-envs must", "different ids", "--hiddens must"]),
         ("--num-envs 100000 --num-steps 1024 --total-timesteps 1e9", ["GB are free; lower --num-envs"]),
+        (
+            "--env-id CartPole-v1 --recurrent lstm --num-envs 4 --num-steps 1000 --hiddens 1e9",
+            ["gradients over 1000 steps need 4,000.0 GB", "lower --num-steps"],
+        ),
         ("--num-envs 8 --local-num-envs 4", ["give one of the two"]),
         ("--env-id CartPole-v1 --preset fast --network nature", ["is for atari", "needs images"]),
         ("--preset ba3c", ["belongs to impala"]),
@@ -82,6 +86,13 @@ def test_all_problems_are_named_at_once(flags, messages, capsys, here):
     errors = capsys.readouterr().err
     assert [message for message in messages if message not in errors] == []
     assert not list(here.iterdir())
+
+
+def test_environments_that_cannot_fit_are_refused_before_they_are_made():
+    """In a new process, where no memory that was freed earlier can hide them."""
+    output = launch("ppo", "--env-id CheetahRun-v1 --num-envs 200000 --num-steps 8 --total-timesteps 1e9").expect(2)
+    assert "200000 environments of CheetahRun-v1 need" in output
+    assert "lower --num-envs" in output
 
 
 def test_a_missing_platform_is_refused_before_training(here):
@@ -104,6 +115,21 @@ def test_atari_defaults_are_cleanbas():
     assert (shared | impala).items() <= vars(resolved("impala", "")).items()
 
 
+@pytest.mark.parametrize(
+    ("flags", "threads"),
+    [
+        ("", 4),
+        ("--num-actor-threads 2", 2),
+        ("--num-envs 64", 2),
+        ("--async-batch-size 64", 2),
+        ("--preset cleanrl --num-envs 128", 1),
+    ],
+)
+def test_an_accelerator_gets_more_actor_threads(flags, threads, monkeypatch):
+    monkeypatch.setattr(devices, "accelerated", lambda: True)
+    assert resolved("ppo", flags).num_actor_threads == threads
+
+
 def test_flags_override_the_preset_and_environment_settings_add_up():
     args = resolved("ppo", "--env-id pong-v5 --preset fast --num-steps 32 --env-kwargs noop_max=2 --local-num-envs 12")
     assert (args.env_id, args.network, args.num_steps, args.num_envs) == ("Pong-v5", "small", 32, 12)
@@ -116,7 +142,7 @@ def test_every_default_is_a_flag_and_every_preset_is_valid_and_cited(algorithm):
     flags = script(algorithm).Args.__dataclass_fields__.keys()
     for family in {*presets.read("families")["families"], *presets.read(algorithm)["families"]}:
         assert presets.defaults(algorithm, family).keys() <= flags
-    for name, preset in presets.read(algorithm)["presets"].items():
+    for name, preset in presets.named(algorithm).items():
         assert preset["source"] and preset["differences"]
         for family in preset.get("families", tasks):
             assert presets.defaults(algorithm, family, name).keys() <= flags

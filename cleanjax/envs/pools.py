@@ -8,6 +8,7 @@ from typing import Any
 
 import envpool
 import numpy as np
+import psutil
 from envpool.registration import registry
 
 from cleanjax.envs.batch import EnvSpec, TimeStep, usable_cores
@@ -39,6 +40,7 @@ ATARI_PROTOCOL = (
     "max_episode_steps",
 )
 SET_BY_THE_TRAINER = {"num_envs", "batch_size", "num_threads", "seed", "env_seed", "max_num_players"}
+PROBE_ENVS = 16
 
 # EnvPool declares float64 bounds, and Gymnasium warns about each.
 warnings.filterwarnings("ignore", message=".*precision lowered by casting.*")
@@ -95,6 +97,15 @@ def _check_names(task: str, kwargs: dict[str, Any]) -> None:
             problems.append(f"--env-kwargs: {task} has no setting {key!r}; try {', '.join(nearest)}")
     if problems:
         raise UsageError(*problems)
+
+
+def bytes_per_env(spec: EnvSpec) -> int:
+    """Measured on a second small pool, since the first also loads whatever all of them share."""
+    pools, resident = [], []
+    for _ in range(2):
+        pools.append(envpool.make_gymnasium(spec.task, num_envs=PROBE_ENVS, **spec.kwargs))
+        resident.append(psutil.Process().memory_info().rss)
+    return max(0, resident[1] - resident[0]) // PROBE_ENVS
 
 
 class PoolBatch:

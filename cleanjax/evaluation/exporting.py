@@ -17,12 +17,12 @@ EXPORT_NAME = "policy.jax"
 
 def export(policy: TrainedPolicy, path: Path) -> None:
     """`call(obs)`, or `call(obs, memory)`, gives the greedy "action", the "value" and any new "memory"."""
-    spaces, (infer, _) = policy.spaces, policy.inference()
+    spaces = policy.spaces
 
     def call(obs: Any, memory: Any = None) -> dict[str, Any]:
         arrays = flatten(spaces.observation, obs)
         noise = jnp.zeros((arrays[0].shape[0], noise_width(spaces)))
-        action, value, memory = infer(policy.arrays, arrays, memory, noise)
+        action, value, memory = policy.infer(policy.arrays, arrays, memory, noise)
         result = {"action": nest(spaces.action, spaces.decode(action)), "value": value}
         return result if memory is None else result | {"memory": memory}
 

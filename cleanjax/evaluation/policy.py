@@ -1,8 +1,8 @@
 """A trained policy, from its run's folder alone. Loading runs no code from there, and imports no environment."""
 
-import dataclasses
 import os
 import sys
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from cleanjax.networks.agent import Agent
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.distributions import noise_width, sampling_noise
 from cleanjax.rl.spaces import Spaces, flatten, nest
-from cleanjax.runtime import checkpoints, devices, inference
+from cleanjax.runtime import checkpoints, inference
+from cleanjax.runtime.chunking import chunk_samples
 from cleanjax.runtime.folder import read_config
 from cleanjax.usage import UsageError
 
@@ -27,9 +28,9 @@ class TrainedPolicy:
         self.config = read_config(self.run_dir)
         try:
             self.spaces = Spaces.from_json(self.config["spaces"])
-            self._settings = _network_settings(self.config["settings"])
+            self._settings = NetworkSettings.from_json(self.config["settings"])
             self.memory_size = memory_size(self._settings)
-            infer, self._needed = self.inference(devices.arithmetic("float32"))
+            infer, self._needed = self._inference()
         except (KeyError, TypeError, ValueError, IndexError, OSError) as error:
             raise UsageError(f"{self.run_dir} is damaged: {type(error).__name__}: {error}") from None
         self.infer = jax.jit(infer)
@@ -43,21 +44,21 @@ class TrainedPolicy:
         self.arrays = jax.device_put(checkpoints.fill(self._needed, arrays))
         self.reset()
 
-    def inference(self, arithmetic: Any = None) -> tuple[inference.Inference, dict[str, Any]]:
+    def _inference(self) -> tuple[inference.Inference, dict[str, Any]]:
         if self.config.get("own_network"):
             return inference.deserialise((self.run_dir / inference.OWN_NETWORK).read_bytes())
-        return inference.inference(Agent(self._settings, self.spaces, arithmetic=arithmetic))
+        return inference.inference(Agent(self._settings, self.spaces))
 
     def act(self, obs: Any, deterministic: bool = True) -> Any:
         """The most likely actions, or sampled ones. A recurrent policy remembers `obs`."""
         action, _, self._memory = self._step(obs, deterministic)
-        arrays = self.spaces.decode(np.asarray(action))
+        arrays = self.spaces.decode(action)
         parts = self.spaces.action
         return nest(parts, [array.astype(part.dtype) for part, array in zip(parts, arrays, strict=True)])
 
     def value(self, obs: Any) -> np.ndarray:
         """The expected discounted return, in the environment's units after any clipping. Memory stays as it is."""
-        return np.asarray(self._step(obs, deterministic=True)[1])
+        return self._step(obs, deterministic=True)[1]
 
     def reset(self, where: Any = None) -> None:
         """Clears the memory: of the whole batch, or of the rows that a boolean mask marks."""
@@ -86,13 +87,13 @@ class TrainedPolicy:
             noise = np.zeros((batch, noise_width(self.spaces)), np.float32)
         else:
             noise = sampling_noise(self._rng, self.spaces, batch)
-        return self.infer(self.arrays, arrays, memory, noise)
-
-
-def _network_settings(stored: dict[str, Any]) -> NetworkSettings:
-    names = {field.name for field in dataclasses.fields(NetworkSettings)} & stored.keys()
-    values: dict[str, Any] = {n: tuple(stored[n]) if isinstance(stored[n], list) else stored[n] for n in names}
-    return NetworkSettings(**values)
+        # In chunks, so that the layers stay in the cache, and a batch of any size fits in memory.
+        size, inputs = chunk_samples(self._settings, self.spaces), (arrays, memory, noise)
+        chunks = [
+            self.infer(self.arrays, *jax.tree.map(itemgetter(slice(start, start + size)), inputs))
+            for start in range(0, max(batch, 1), size)
+        ]
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces), *chunks)
 
 
 def _choose(run_dir: Path, name: str) -> checkpoints.Checkpoint:

@@ -5,13 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cleanjax.envs.batch import EnvSpec
-from cleanjax.networks.actor_critic import memory_size
 from cleanjax.networks.encoders import smallest_image
 from cleanjax.runtime.layout import Layout
 from cleanjax.runtime.settings import Settings, flag
-
-# The actors' buffer, the rollout that waits, and the one that is learned from.
-ROLLOUT_COPIES = 3
 
 COUNTS = """num_envs num_steps num_minibatches num_actor_threads local_num_envs async_batch_size bptt_length
     gradient_accumulation_steps recurrent_size recurrent_layers log_frequency channels hiddens update_epochs
@@ -109,18 +105,6 @@ def network_problems(args: Settings, env: EnvSpec) -> Iterator[str]:
         height, width, _ = part.image_shape
         if min(height, width) < (side := smallest_image(args.network)):
             yield f"--network {args.network} needs images of {side} x {side}, not {height} x {width}; use resnet"
-
-
-def memory_problems(layout: Layout, env: EnvSpec, free_bytes: int) -> Iterator[str]:
-    args = layout.args
-    obs_bytes = sum(part.size * (1 if part.dtype in ("uint8", "bool") else 4) for part in env.spaces.observation)
-    step_bytes = obs_bytes + 4 * (memory_size(args) + sum(env.spaces.choices) + 3 * env.spaces.continuous_size + 8)
-    needed = ROLLOUT_COPIES * step_bytes * (args.num_steps + 1) * layout.columns // layout.processes
-    if needed > free_bytes:
-        yield (
-            f"rollouts of {layout.columns} x {args.num_steps} steps need {needed / 1e9:,.1f} GB, and "
-            f"{free_bytes / 1e9:,.1f} GB are free; lower --num-envs or --num-steps"
-        )
 
 
 def _nearest(value: int, multiple: int) -> str:

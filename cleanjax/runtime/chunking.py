@@ -1,9 +1,12 @@
-"""How much of a minibatch a learner device works on at once, and who loops over the pieces."""
+"""How much of a batch a device works on at once, and who loops over the pieces."""
 
 from typing import NamedTuple
 
 from cleanjax.envs.batch import usable_cores
+from cleanjax.networks.actor_critic import memory_size
 from cleanjax.networks.agent import Agent
+from cleanjax.networks.settings import NetworkSettings
+from cleanjax.rl.spaces import Spaces
 from cleanjax.runtime import devices
 from cleanjax.runtime.layout import Layout
 
@@ -26,17 +29,27 @@ class ChunkPlan(NamedTuple):
     """The chunks that run side by side. Cores gain more from a chunk each than from sharing one."""
 
 
+def widest_layer(settings: NetworkSettings, spaces: Spaces) -> int:
+    """In numbers, for one sample."""
+    widths = [*settings.hiddens, KEPT_PER_MEMORY * memory_size(settings), *(part.size for part in spaces.observation)]
+    if settings.network == "resnet":
+        widths += [part.image_shape[0] * part.image_shape[1] * settings.channels[0] for part in spaces.images]
+    return max(widths)
+
+
+def chunk_samples(settings: NetworkSettings, spaces: Spaces) -> int:
+    """For a device that nothing else waits for."""
+    if devices.accelerated():
+        return OWN_CHUNK_SAMPLES if spaces.images else 2**16
+    return max(1, CPU_CHUNK_NUMBERS // widest_layer(settings, spaces))
+
+
 def plan_chunks(layout: Layout, agent: Agent) -> ChunkPlan:
     args, images = layout.args, agent.spaces.images
-    if devices.accelerated() and images:
-        shared = bool(set(args.actor_device_ids) & set(args.learner_device_ids))
-        return ChunkPlan(SHARED_CHUNK_SAMPLES if shared else OWN_CHUNK_SAMPLES, scanned=not shared)
+    samples = chunk_samples(args, agent.spaces)
     if devices.accelerated():
-        return ChunkPlan(2**16, scanned=True)
-    widths = [*args.hiddens, KEPT_PER_MEMORY * agent.memory_size, *(part.size for part in agent.spaces.observation)]
-    if args.network == "resnet":
-        widths += [part.image_shape[0] * part.image_shape[1] * args.channels[0] for part in images]
-    samples = max(1, CPU_CHUNK_NUMBERS // max(widths))
+        shared = images and set(args.actor_device_ids) & set(args.learner_device_ids)
+        return ChunkPlan(SHARED_CHUNK_SAMPLES if shared else samples, scanned=not shared)
     lanes = min(max(1, usable_cores() // len(args.learner_device_ids)), MOST_LANES)
     # A user's encoder may convolve anything.
     convolves = bool(images) or agent.own_encoder is not None

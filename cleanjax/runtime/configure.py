@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from cleanjax import presets
 from cleanjax.envs import catalogue
 from cleanjax.envs.batch import EnvSpec
-from cleanjax.runtime import checks, cluster, devices
+from cleanjax.runtime import capacity, checks, cluster, devices
 from cleanjax.runtime.flags import parse_flags, show_help
 from cleanjax.runtime.layout import Layout
 from cleanjax.runtime.settings import Settings
@@ -18,6 +18,8 @@ from cleanjax.usage import UsageError
 S = TypeVar("S", bound=Settings)
 
 SMOKE_TEST_UPDATES = 3
+# On an accelerator the emulator is the limit. More, smaller pools keep it busy while actions are chosen.
+FEWEST_ENVS_PER_THREAD = 32
 
 
 def configure(args_class: type[S], algorithm: str, argv: Sequence[str]) -> tuple[S, EnvSpec, Layout]:
@@ -26,7 +28,7 @@ def configure(args_class: type[S], algorithm: str, argv: Sequence[str]) -> tuple
     given = parse_flags(args_class, [word for word in argv if word not in ("--help", "-h")])
     args, env, problems = resolve(args_class, algorithm, given)
     if wants_help:
-        listed = ", ".join(presets.read(algorithm)["presets"])
+        listed = ", ".join(presets.named(algorithm))
         show_help(args, f"{args_class.__doc__}\n\nThe defaults shown are for {args.env_id}. Presets: {listed}.")
 
     problems += [*checks.value_problems(args), *checks.account_problems(args), *args.problems()]
@@ -37,23 +39,23 @@ def configure(args_class: type[S], algorithm: str, argv: Sequence[str]) -> tuple
     if env is not None:
         problems += checks.network_problems(args, env)
 
-    processes, process, free_bytes = 1, 0, None
+    processes, process, has_devices = 1, 0, False
     try:
         devices.prepare(args)
         # A process with problems would only keep the others waiting.
         if not (problems and args.distributed):
             processes, process = cluster.join(args)
             devices.check(args)
-            free_bytes = devices.free_memory(args)
+            has_devices = True
     except UsageError as error:
         problems += error.problems
 
     layout = Layout(args, env.agents if env else 1, processes, process)
     if checks.sizes_make_sense(args):
-        layout = fit_sizes(layout, given)
+        layout = fit_sizes(layout, given, accelerated=has_devices and devices.accelerated())
         problems += checks.size_problems(layout)
-        if env is not None and free_bytes is not None:
-            problems += checks.memory_problems(layout, env, free_bytes)
+        if env is not None and has_devices:
+            problems += capacity.problems(layout, env)
     if problems or env is None:
         raise UsageError(*problems)
     assert isinstance(layout.args, args_class)
@@ -84,7 +86,7 @@ def resolve(args_class: type[S], algorithm: str, given: dict[str, Any]) -> tuple
     return args, env, problems
 
 
-def fit_sizes(layout: Layout, given: dict[str, Any]) -> Layout:
+def fit_sizes(layout: Layout, given: dict[str, Any], accelerated: bool) -> Layout:
     """Derives the sizes that the flags leave open. The default threads give way to a size that was asked for."""
 
     def changed(**changes: Any) -> Layout:
@@ -95,6 +97,10 @@ def fit_sizes(layout: Layout, given: dict[str, Any]) -> Layout:
         pool = args.async_batch_size or 1
         if args.local_num_envs or args.num_envs % (layout.threads * pool):
             layout = changed(num_actor_threads=1)
+        elif accelerated and args.num_actor_threads > 1 and not args.smoke_test:
+            share, left_over = divmod(args.num_envs, 2 * layout.threads)
+            if share >= FEWEST_ENVS_PER_THREAD and not left_over and not share % pool:
+                layout = changed(num_actor_threads=2 * args.num_actor_threads)
     if "num_envs" not in given:
         if args.local_num_envs:
             layout = changed(num_envs=args.local_num_envs * layout.threads)

@@ -193,5 +193,10 @@ class Ending:
         text = f"error: {error}" if plain else "".join(traceback.format_exception(error)).rstrip()
         if self._run.layout.processes > 1 and "Gloo" in str(error):
             text = f"error: another process of this run has ended or cannot be reached ({error})"
+        elif str(error).startswith("RESOURCE_EXHAUSTED"):
+            text = (
+                f"error: {str(error).splitlines()[0]} Raise --gradient-accumulation-steps, or lower --num-envs, "
+                "--num-steps or the network's sizes"
+            )
         print(text, file=sys.stderr, flush=True)
         self._run.display.note(text)
