@@ -1,4 +1,4 @@
-"""Times each feature through its command, at its usual size and at ten times that, beside its ceiling.
+"""Times each feature through its command, at its usual size and at ten times that, beside its ceilings.
 
 python benchmark/features.py      # needs the `pettingzoo` extra and pygame
 """
@@ -6,17 +6,20 @@ python benchmark/features.py      # needs the `pettingzoo` extra and pygame
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
-
-from cleanjax.envs.catalogue import describe, open_envs
+import tyro
 
 TRAINING = {
     "APPO": ("appo --env-id Acrobot-v1", 16),
@@ -27,7 +30,10 @@ TRAINING = {
     "Gymnasium workers": ("ppo --env-id gymnasium:Acrobot-v1 --env-workers 2", 16),
     "PettingZoo": ("ppo --env-id pettingzoo.classic.rps_v2:parallel_env", 16),
 }
-UPDATES = {1: 60, 10: 8}
+TRAINING_SECONDS = 15
+CEILING_SECONDS = 2
+# The bare gradient takes this many rollout columns, which stay in the cache.
+GRADIENT_COLUMNS = 8
 
 
 def timed(*words: str) -> tuple[float, float]:
@@ -44,55 +50,129 @@ def cleanjax(flags: str) -> tuple[float, float]:
     return timed("-m", "cleanjax", *flags.split())
 
 
-def bare_rate(settings: dict) -> float:
-    """The same environments with random actions, and no policy."""
+def calls_per_second(function: Callable[[], Any]) -> float:
+    function()
+    calls, start = 0, time.monotonic()
+    while time.monotonic() - start < CEILING_SECONDS:
+        function()
+        calls += 1
+    return calls / (time.monotonic() - start)
+
+
+def bare_environments(settings: dict[str, Any]) -> float:
+    """Steps per second with random actions, and no policy."""
+    from cleanjax.envs.catalogue import describe, open_envs
+
     env, rng = describe(settings["env_id"]), np.random.default_rng(0)
     rows = settings["num_envs"] * env.agents
     with closing(open_envs(env, range(settings["num_envs"]), settings["env_workers"])) as envs:
-        envs.recv()
-        steps, start = 0, time.monotonic()
-        while time.monotonic() - start < 1:
+
+        def step() -> None:
+            envs.recv()
             chosen = rng.integers(env.spaces.choices or 1, size=(rows, len(env.spaces.choices)))
             envs.send(env.spaces.decode(np.hstack([chosen, rng.uniform(-1, 1, (rows, env.spaces.continuous_size))])))
-            envs.recv()
-            steps += rows
-        return steps / (time.monotonic() - start)
+
+        return rows * calls_per_second(step)
+
+
+def bare_gradient(settings: dict[str, Any], core: int) -> float:
+    """Steps per second on a core that does nothing but the gradients of the passes."""
+    os.sched_setaffinity(0, {core})
+    import jax
+
+    from cleanjax.envs.catalogue import describe
+    from cleanjax.networks.agent import Agent
+    from cleanjax.networks.settings import NetworkSettings
+    from cleanjax.runtime import devices
+
+    devices.tune()
+    spaces, shape = describe(settings["env_id"]).spaces, (settings["num_steps"], GRADIENT_COLUMNS)
+    agent = Agent(NetworkSettings.from_json(settings), spaces)
+    policy = jax.jit(agent.init)(jax.random.key(0))
+    obs = tuple(np.ones((*shape, part.size), part.dtype) for part in spaces.observation)
+    memory = np.zeros((*shape, agent.memory_size), np.float32) if agent.memory_size else None
+
+    def loss(params: Any, *inputs: Any) -> jax.Array:
+        out = agent.apply(policy._replace(params=params), *inputs)
+        return (out.value**2 + out.dist.mean.sum(-1) ** 2 + out.dist.entropy()).sum()
+
+    gradient, inputs = jax.jit(jax.grad(loss)), jax.device_put((obs, memory, np.ones(shape, bool)))
+    rate = calls_per_second(lambda: jax.block_until_ready(gradient(policy.params, *inputs)))
+    return rate * shape[0] * shape[1] / settings["update_epochs"]
+
+
+def ceilings(settings: dict[str, Any]) -> tuple[float, float]:
+    """In other processes, which alone import JAX: a child's peak memory starts from its parent's."""
+    cores = os.sched_getaffinity(0)
+    with ProcessPoolExecutor(len(cores), max_tasks_per_child=1) as pool:
+        return pool.submit(bare_environments, settings).result(), sum(pool.map(partial(bare_gradient, settings), cores))
 
 
 def time_training() -> None:
-    print("| Feature | Environments | Steps/s | Bare environments | Share | Peak GB |\n|---|---|---|---|---|---|")
-    for index, (feature, (flags, envs)) in enumerate(TRAINING.items()):
-        for scale, updates in UPDATES.items():
-            folder = Path(f"run-{index}-{scale}")
-            sizes = f"--num-envs {envs * scale} --total-timesteps {envs * scale * 64 * updates}"
+    print("| Feature | Environments | Steps/s | Bare environments | Bare gradient | Share | Peak GB |")
+    print("|---|---|---|---|---|---|---|")
+    for index, (feature, (flags, usual)) in enumerate(TRAINING.items()):
+        for envs in (usual, 10 * usual):
+            folder = Path(f"run-{index}-{envs}")
+            sizes = f"--num-envs {envs} --total-timesteps 1e9 --train-for-seconds {TRAINING_SECONDS}"
             _, memory = cleanjax(f"{flags} {sizes} --run-dir {folder}")
             ours = json.loads((folder / "summary.json").read_text())["sps"]
-            # In a process of its own: a child's peak memory starts from its parent's.
-            with ProcessPoolExecutor(1) as pool:
-                bare = pool.submit(bare_rate, json.loads((folder / "config.json").read_text())["settings"]).result()
-            print(f"| {feature} | {envs * scale} | {ours:,.0f} | {bare:,.0f} | {ours / bare:.0%} | {memory:.1f} |")
+            settings = json.loads((folder / "config.json").read_text())["settings"]
+            bare = ceilings(settings)
+            rates = " | ".join(f"{rate:,.0f}" for rate in (ours, *bare))
+            print(f"| {feature} | {envs} | {rates} | {ours / min(bare):.0%} | {memory:.1f} |", flush=True)
+
+
+def copy_runs(run: str, count: int) -> str:
+    """A folder that holds `run`'s logs as ten seeds of each of many experiments."""
+    config = json.loads(Path(run, "config.json").read_text())
+    for index in range(count):
+        copy = Path(f"copies-{count}", str(index))
+        shutil.copytree(run, copy, ignore=shutil.ignore_patterns("checkpoints", "events.*", "videos"))
+        config["settings"] |= {"exp_name": f"experiment-{index // 10}", "seed": index % 10}
+        (copy / "config.json").write_text(json.dumps(config))
+    return f"copies-{count}"
 
 
 def time_commands() -> None:
+    def show(command: str, result: tuple[float, float]) -> None:
+        print(f"| {command} | {result[0]:.1f} | {result[1]:.1f} |", flush=True)
+
+    def load_and_act(run: str, *shape: int) -> tuple[float, float]:
+        return timed("-c", f"import cleanjax, numpy; cleanjax.load_policy({run!r}).act(numpy.ones({shape}, 'uint8'))")
+
     train = "ppo --env-id CartPole-v1 --run-dir"
-    cleanjax(f"{train} trained --total-timesteps 100k")
-    act = "import cleanjax, numpy; cleanjax.load_policy('trained').act(numpy.zeros(({}, 4)))"
-    seconds = {
-        "`cleanjax --help`": cleanjax("--help"),
-        "Start, one CartPole update, save and exit, warm cache": cleanjax(f"{train} fresh --total-timesteps 1024"),
-        "Resume, one update, save and exit": cleanjax(f"{train} fresh --total-timesteps 2048"),
-        **{f"`load_policy`, and act on {n:,} observations": timed("-c", act.format(n)) for n in (100, 100_000)},
-        **{f"`eval` of {n:,} CartPole episodes": cleanjax(f"eval trained --episodes {n}") for n in (100, 1000)},
-        **{f"`record` of {n} s of CartPole": cleanjax(f"record trained --seconds {n}") for n in (5, 50)},
-        "`export`": cleanjax("export trained"),
-    }
+    cleanjax(f"{train} trained --total-timesteps 100k --log-frequency 1")
+    cleanjax("ppo --preset cleanrl --smoke-test --run-dir atari")
     print("\n| Command | Seconds | Peak GB |\n|---|---|---|")
-    for command, (time_taken, memory) in seconds.items():
-        print(f"| {command} | {time_taken:.1f} | {memory:.1f} |")
+    show("`cleanjax --help`", cleanjax("--help"))
+    show("`python -m cleanjax.benchmark --help`", timed("-m", "cleanjax.benchmark", "--help"))
+    show("Start, one update, save and exit, with a warm cache", cleanjax(f"{train} fresh --total-timesteps 1024"))
+    for width in (64, 640):
+        resumed = f"{train} resumed-{width} --hiddens {width} {width} --total-timesteps"
+        cleanjax(f"{resumed} 1024")
+        show(f"The same when resuming, with layers of {width}", cleanjax(f"{resumed} 2048"))
+    for count in (100, 100_000):
+        show(f"`load_policy`, and act on {count:,} observations", load_and_act("trained", count, 4))
+    for count in (1000, 10_000):
+        show(f"The same on {count:,} Atari observations, Nature CNN", load_and_act("atari", count, 4, 84, 84))
+    for episodes in (100, 1000):
+        show(f"`eval` of {episodes:,} episodes", cleanjax(f"eval trained --episodes {episodes}"))
+    for seconds in (5, 50):
+        show(f"`record` of {seconds} s", cleanjax(f"record trained --seconds {seconds}"))
+    show("`export`", cleanjax("export trained"))
+    for runs in (100, 1000):
+        show(f"`report` on {runs:,} runs", cleanjax(f"report {copy_runs('trained', runs)}"))
+
+
+def main(tables: tuple[Literal["training", "commands"], ...] = ("training", "commands")) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        if "training" in tables:
+            time_training()
+        if "commands" in tables:
+            time_commands()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        time_training()
-        time_commands()
+    tyro.cli(main, description=__doc__)

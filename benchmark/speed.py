@@ -36,8 +36,11 @@ A = "ppo --network nature --hiddens 512 --num-envs 8 --num-actor-threads 1"
 B = "impala --num-envs 32"
 C = "ppo --env-id CartPole-v1 --preset cleanrl --concurrency"
 PONG = "ppo --env-id Pong-v5 --preset fast --target-return 18 --total-timesteps 1.2M"
-# Many small pools keep the emulator busy while an accelerator answers.
-GPU_LAYOUT = "--num-actor-threads 4"
+# The default first. The other is faster, and may or may not repeat.
+GPU_KERNELS = {
+    "cleanjax": {},
+    "cleanjax, no autotuning": {"XLA_FLAGS": "--xla_gpu_deterministic_ops=false --xla_gpu_autotune_level=0"},
+}
 
 SAMPLE_FACTORY = (
     "-m sf_examples.envpool.atari.train_envpool_atari --env=atari_breakout --device=cpu --num_workers=1 "
@@ -71,6 +74,8 @@ class Options:
     """Sample Factory's modes; the best counts."""
     cleanrl: str | None = None
     """The command that runs a copy of CleanRL's ppo.py."""
+    platform: Literal["gpu", "tpu", "cpu"] = "gpu"
+    """What the gpu workload must run on."""
     seconds: float = 20.0
     """How long each measurement lasts."""
     repeats: int = 3
@@ -107,7 +112,7 @@ def cleanjax(flags: str, folder: str | Path) -> list[str]:
     return [sys.executable, "-m", "cleanjax", *shlex.split(flags), "--run-dir", str(folder)]
 
 
-def time_cleanjax(flags: str, seconds: float, processes: int = 1) -> float:
+def time_cleanjax(flags: str, seconds: float, processes: int = 1, environ: dict[str, str] | None = None) -> float:
     def logged(path: Path, process: subprocess.Popen) -> Iterator[int]:
         while process.poll() is None and not (path.exists() and path.stat().st_size):
             time.sleep(0.05)
@@ -127,7 +132,8 @@ def time_cleanjax(flags: str, seconds: float, processes: int = 1) -> float:
         if processes > 1:
             cluster = f"--distributed --coordinator-address 127.0.0.1:{free_port()} --num-processes {processes}"
             commands = [[*command, *cluster.split(), "--process-id", str(index)] for index in range(processes)]
-        first, *_ = [stack.enter_context(started(each, folder, stdout=subprocess.DEVNULL)) for each in commands]
+        options = {"stdout": subprocess.DEVNULL, "env": os.environ | (environ or {})}
+        first, *_ = [stack.enter_context(started(each, folder, **options)) for each in commands]
         return rate(logged(Path(folder, "metrics.jsonl"), first), seconds)
 
 
@@ -163,11 +169,13 @@ def time_envpool(env_id: str, envs: int, seconds: float) -> float:
     return rate(stepped(), seconds / 4)
 
 
-def finish(flags: str, folder: Path | None = None) -> tuple[float, dict]:
+def finish(flags: str, folder: Path | None = None, environ: dict[str, str] | None = None) -> tuple[float, dict]:
     """The seconds from a process's start to its end, and its summary."""
     with tempfile.TemporaryDirectory() as scratch:
         start = time.monotonic()
-        subprocess.run(cleanjax(flags, folder or scratch), check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            cleanjax(flags, folder or scratch), check=True, stdout=subprocess.DEVNULL, env=os.environ | (environ or {})
+        )
         return time.monotonic() - start, json.loads(Path(folder or scratch, "summary.json").read_text())
 
 
@@ -197,8 +205,9 @@ def contenders(options: Options) -> dict[str, dict[str, Callable[[], float]]]:
         }
     if "gpu" in wanted:
         for algorithm in ("impala", "ppo"):
-            table[algorithm] = {"cleanjax": partial(ours, algorithm), "bare EnvPool": partial(breakout, 128)}
-            table[algorithm]["cleanjax, 4 actor threads"] = partial(ours, f"{algorithm} {GPU_LAYOUT}")
+            flags = f"{algorithm} --platform {options.platform}"
+            table[algorithm] = {name: partial(ours, flags, environ=environ) for name, environ in GPU_KERNELS.items()}
+            table[algorithm]["bare EnvPool"] = partial(breakout, 128)
     return table
 
 
@@ -212,6 +221,18 @@ def race_pong(options: Options) -> None:
             f"Pong, seed {seed}: {summary['status']} at {summary['global_step']:,} steps, {seconds:.0f} s", flush=True
         )
     print(f"Pong to +18: median {median(times):.0f} s. Bare EnvPool takes {budget:.0f} s for 900,000 steps.")
+
+
+def gives_the_same_bits(flags: str, environ: dict[str, str]) -> bool:
+    """Each process compiles for itself. From a shared cache, the second would get the first one's kernels."""
+    digests = set()
+    for _ in range(2):
+        with tempfile.TemporaryDirectory() as cache:
+            _, summary = finish(
+                f"{flags} --total-timesteps 12800", None, environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+            )
+        digests.add(summary["params_sha256"])
+    return len(digests) == 1
 
 
 def main(options: Options) -> None:
@@ -230,8 +251,11 @@ def main(options: Options) -> None:
     if {"pong", "gpu"} & set(options.workloads):
         race_pong(options)
     if "gpu" in options.workloads:
-        digests = {finish("impala --total-timesteps 25600")[1]["params_sha256"] for _ in range(2)}
-        print(f"The same seed in two processes gives {'the same' if len(digests) == 1 else 'DIFFERENT'} parameters.")
+        for name, environ in GPU_KERNELS.items():
+            verdict = (
+                "the same" if gives_the_same_bits(f"impala --platform {options.platform}", environ) else "DIFFERENT"
+            )
+            print(f"{name}: the same seed in two processes gives {verdict} parameters.")
 
 
 if __name__ == "__main__":
