@@ -48,6 +48,14 @@ def test_chunks_in_lanes_give_the_same_update_as_a_whole_minibatch():
     assert chunked.column("losses/grad_norm") == pytest.approx(whole.column("losses/grad_norm"), rel=1e-3)
 
 
+def test_sequences_in_lanes_give_the_same_update_as_one_scan(monkeypatch):
+    flags = f"{FIVE_UPDATES} --recurrent lstm --recurrent-size 8 --recurrent-layers 2 --bptt-length 4"
+    scanned = train("ppo", flags)
+    # Three sequences to a chunk, so that the last of a minibatch is padded.
+    monkeypatch.setattr("cleanjax.runtime.chunking.chunk_samples", lambda *_: 12)
+    assert 0 < largest_difference(scanned, train("ppo", flags, "lanes")) < 1e-4
+
+
 def test_accumulation_changes_neither_the_schedule_nor_the_result():
     flags = f"{TINY} --total-timesteps 640 --learning-rate 1e-3"
     runs = [train("ppo", f"{flags} --gradient-accumulation-steps {n}", f"run{n}") for n in (1, 2, 4)]

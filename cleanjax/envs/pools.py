@@ -103,7 +103,7 @@ def bytes_per_env(spec: EnvSpec) -> int:
     """Measured on a second small pool, since the first also loads whatever all of them share."""
     pools, resident = [], []
     for _ in range(2):
-        pools.append(envpool.make_gymnasium(spec.task, num_envs=PROBE_ENVS, **spec.kwargs))
+        pools.append(envpool.make_gymnasium(spec.task, num_envs=PROBE_ENVS, num_threads=1, **spec.kwargs))
         resident.append(psutil.Process().memory_info().rss)
     return max(0, resident[1] - resident[0]) // PROBE_ENVS
 

@@ -83,7 +83,7 @@ def _backward(cell: Cell, length: int, saved: Any, grads: tuple[Array, Memory]) 
     kernel, rows, recurrent, before = saved
     transposed = materialise(kernel.T)
 
-    def step(later: Memory, row: tuple[Any, ...]) -> tuple[Memory, tuple[Array, Array]]:
+    def step(later: Memory, row: Any) -> tuple[Memory, Any]:
         (t, projected_t, valid_t), recurrent_t, before_t, output_grad = row
         first, *others = _where(valid_t, later)
         pull_back = jax.vjp(cell, projected_t, recurrent_t, before_t)[1]

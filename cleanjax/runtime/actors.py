@@ -35,7 +35,7 @@ def _join(pieces: list[Rollout]) -> Rollout:
 
 def _on(device: Any, arrays: Any) -> Any:
     """`device_put` is slow even when all is there already."""
-    return arrays if jax.tree.leaves(arrays)[0].device == device else jax.device_put(arrays, device)
+    return arrays if all(x.device == device for x in jax.tree.leaves(arrays)) else jax.device_put(arrays, device)
 
 
 class Actors:

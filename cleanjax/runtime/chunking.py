@@ -53,5 +53,6 @@ def plan_chunks(layout: Layout, agent: Agent) -> ChunkPlan:
     lanes = min(max(1, usable_cores() // len(args.learner_device_ids)), MOST_LANES)
     # A user's encoder may convolve anything.
     convolves = bool(images) or agent.own_encoder is not None
-    fills_lanes = lanes > 1 and layout.batch_size // (layout.learners * args.num_minibatches) > samples
-    return ChunkPlan(samples, scanned=not (convolves or fills_lanes), lanes=lanes)
+    # Not by the cores, which hosts may differ in: all must run the same program.
+    one_chunk = layout.batch_size // (layout.learners * args.num_minibatches) <= samples
+    return ChunkPlan(samples, scanned=one_chunk and not convolves, lanes=lanes)
