@@ -114,7 +114,9 @@ def cleanjax(flags: str, folder: str | Path) -> list[str]:
 
 def time_cleanjax(flags: str, seconds: float, processes: int = 1, environ: dict[str, str] | None = None) -> float:
     def logged(path: Path, process: subprocess.Popen) -> Iterator[int]:
-        while process.poll() is None and not (path.exists() and path.stat().st_size):
+        while not (path.exists() and path.stat().st_size):
+            if process.poll() is not None:
+                return
             time.sleep(0.05)
         with path.open("rb") as log:
             line = b""
