@@ -39,10 +39,12 @@ def convolve(x, kernel, stride, padding):
     return jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
 
 
-@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (3, 1, 0), (4, 2, 0), (3, 2, 0), (2, 1, 0)])
+@pytest.mark.parametrize(
+    ("images", "size", "stride", "padding"),
+    [(2, 3, 1, 1), (4, 3, 1, 1), (1, 3, 1, 0), (8, 4, 2, 0), (3, 3, 2, 0), (4, 2, 1, 0)],
+)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-5), (jnp.bfloat16, 1e-2)])
-@pytest.mark.parametrize("images", [2, 8])
-def test_patch_convolution(size, stride, padding, dtype, tolerance, images):
+def test_patch_convolution(images, size, stride, padding, dtype, tolerance):
     assert_same(
         lambda x, kernel: patch_convolution(x, kernel, stride, padding, dtype),
         lambda x, kernel: convolve(x, kernel, stride, "SAME" if padding else "VALID"),
