@@ -131,7 +131,8 @@ class Cloud:
 
     def end_tpu(self, initiator):
         """Preempt ("SERVICE") or delete ("USER") the TPU: its processes and disks are gone."""
-        lost = self.root / "workers"
+        # Out of reach first, or a new SSH call could find a live machine with half a disk.
+        lost = (self.root / "workers").rename(self.root / f"lost-{time.monotonic_ns()}")
         self.kill_processes(under=lost)
         shutil.rmtree(lost, ignore_errors=True)
         request = json.loads((self.root / "request.json").read_text())
