@@ -36,7 +36,7 @@ A = "ppo --network nature --hiddens 512 --num-envs 8 --num-actor-threads 1"
 B = "impala --num-envs 32"
 C = "ppo --env-id CartPole-v1 --preset cleanrl --concurrency"
 PONG = "ppo --env-id Pong-v5 --preset fast --target-return 18 --total-timesteps 1.2M"
-# The default first. The other is faster, and may or may not repeat.
+# The default first. The other may be faster, and may not repeat.
 GPU_KERNELS = {
     "cleanjax": {},
     "cleanjax, no autotuning": {"XLA_FLAGS": "--xla_gpu_deterministic_ops=false --xla_gpu_autotune_level=0"},
@@ -196,7 +196,7 @@ def contenders(options: Options) -> dict[str, dict[str, Callable[[], float]]]:
                 command = [str(options.sample_factory and options.sample_factory.absolute()), *words]
                 table[name][f"Sample Factory, {mode}"] = partial(time_peer, command, seconds, SAMPLE_FACTORY_HOOK)
     if "C" in wanted:
-        table["C"]["cleanjax"] = partial(time_cleanjax, C, seconds)
+        table["C"]["cleanjax"] = partial(ours, C)
         if options.cleanrl:
             table["C"]["CleanRL"] = partial(time_peer, shlex.split(options.cleanrl), seconds)
     if "layouts" in wanted:

@@ -98,8 +98,8 @@ def fit_sizes(layout: Layout, given: dict[str, Any], accelerated: bool) -> Layou
         if args.local_num_envs or args.num_envs % (layout.threads * pool):
             layout = changed(num_actor_threads=1)
         elif accelerated and args.num_actor_threads > 1 and not args.smoke_test:
-            share, left_over = divmod(args.num_envs, 2 * layout.threads)
-            if share >= FEWEST_ENVS_PER_THREAD and not left_over and not share % pool:
+            doubled = 2 * layout.threads
+            if args.num_envs >= doubled * FEWEST_ENVS_PER_THREAD and not args.num_envs % (doubled * pool):
                 layout = changed(num_actor_threads=2 * args.num_actor_threads)
     if "num_envs" not in given:
         if args.local_num_envs:
