@@ -81,9 +81,9 @@ def bare_gradient(settings: dict[str, Any], core: int) -> float:
     import jax
 
     from cleanjax.envs.catalogue import describe
+    from cleanjax.hardware import devices
     from cleanjax.networks.agent import Agent
     from cleanjax.networks.settings import NetworkSettings
-    from cleanjax.runtime import devices
 
     devices.tune()
     spaces, shape = describe(settings["env_id"]).spaces, (settings["num_steps"], GRADIENT_COLUMNS)

@@ -30,7 +30,7 @@ import numpy as np
 import psutil
 import tyro
 
-from cleanjax.envs.batch import usable_cores
+from cleanjax.limits import usable_cores
 
 A = "ppo --network nature --hiddens 512 --num-envs 8 --num-actor-threads 1"
 B = "impala --num-envs 32"

@@ -1,3 +1,3 @@
-from cleanjax.console import main
+from cleanjax.cli.console import main
 
 main()

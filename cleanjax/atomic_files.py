@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cleanjax.usage import RunError
+from cleanjax.errors import RunError
 
 
 @contextmanager

@@ -17,7 +17,7 @@ os.environ.pop("CLEANJAX_RUN_DIR", None)
 
 import jax
 
-from cleanjax.runtime import devices
+from cleanjax.hardware import devices
 
 devices.tune()
 jax.config.update("jax_num_cpu_devices", 4)

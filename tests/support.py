@@ -4,6 +4,7 @@ import importlib
 import json
 import shlex
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -13,8 +14,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
-from cleanjax.runtime import checkpoints
+from cleanjax.storage import checkpoints
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -107,7 +109,7 @@ def at_update(update, action):
     """A prelude that runs `action` as that update is recorded."""
     return f"""
 import os, signal, time
-from cleanjax.runtime.run import Run
+from cleanjax.run.run import Run
 record = Run.record
 def planted(self, *args):
     if self.progress.update + 1 == {update}:
@@ -122,6 +124,17 @@ def eventually(condition, timeout=240):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+def tensorboard_steps(folder, tag):
+    steps = []
+    for path in folder.glob("events.out.*"):
+        content = path.read_bytes()
+        while content:
+            (size,) = struct.unpack("Q", content[:8])
+            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+            steps += [event.step for value in event.summary.value if value.tag == tag]
+    return sorted(steps)
 
 
 def free_port():

@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, Folder, Process
 
 import cleanjax
-from cleanjax.evaluation.commands import eval_command, export_command, record_command
+from cleanjax.cli.policy_commands import eval_command, export_command, record_command
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import ALGORITHMS, MODULES, ROOT, script
 
-from cleanjax.runtime.flags import parse_flags
+from cleanjax.cli.flags import parse_flags
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages' commands need a cloud project or a cluster, and are tested with tpu.sh and the launcher.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cleanjax.benchmark.runs import Run, run_folder, safe_name
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 if TYPE_CHECKING:
     from cleanjax.benchmark.pbt import Pbt

@@ -41,7 +41,7 @@ def fingerprint(entries: Sequence[str]) -> str:
                 for path in found:
                     collect(path, root, files)
                 break
-    return code_hash(*files)
+    return code_hash(files)
 
 
 def collect(path: Path, root: Path, files: dict[Path, None]) -> None:

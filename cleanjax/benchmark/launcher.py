@@ -27,7 +27,7 @@ from cleanjax.benchmark.options import (
 )
 from cleanjax.benchmark.running import run
 from cleanjax.benchmark.runs import digest, flags_of
-from cleanjax.usage import UsageError, exit_on_plain_error
+from cleanjax.errors import UsageError, exit_on_plain_error
 
 DEFAULT_COMMANDS = ("python -m cleanjax.ppo_impala_atari", "python -m cleanjax.impala_atari")
 DEFAULT_ENV_ID = "CartPole-v1"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 FOLLOWERS = ("eval", "record")
 

@@ -18,7 +18,7 @@ from cleanjax.atomic_files import write_atomically
 from cleanjax.benchmark.description import Experiment, Params
 from cleanjax.benchmark.progress import read_progress
 from cleanjax.benchmark.runs import Run, digest, flags_of
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 LINEAGE = "lineage.jsonl"
 

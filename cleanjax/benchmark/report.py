@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from cleanjax.benchmark.options import comma_separated
-from cleanjax.usage import UsageError, exit_on_plain_error
+from cleanjax.errors import UsageError, exit_on_plain_error
 
 SCORES_NOTE = (
     "A run's score is its final mean return. In brackets: the 95% bootstrap interval over seeds, which is "

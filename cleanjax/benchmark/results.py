@@ -11,7 +11,7 @@ import numpy as np
 from cleanjax.benchmark import progress
 from cleanjax.benchmark.progress import CONFIG, METRICS, RETURN, SUMMARY, Progress, number, read_object
 from cleanjax.benchmark.runs import RECORD, Run, flags_of
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 FINISHED = ("completed", "target_reached", "time_limit")
 CURVE_POINTS = 400

@@ -20,7 +20,7 @@ from cleanjax.benchmark.options import (
 )
 from cleanjax.benchmark.progress import read_progress
 from cleanjax.benchmark.runs import FINISHED, Run, Status, digest, safe_name
-from cleanjax.usage import UsageError, exit_on_plain_error
+from cleanjax.errors import UsageError, exit_on_plain_error
 
 
 def run(description: RunDescription, args: argparse.Namespace) -> int:

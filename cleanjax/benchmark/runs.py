@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from cleanjax.atomic_files import write_json
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 RECORD = "launch.json"
 LOG = "launcher.log"

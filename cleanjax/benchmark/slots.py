@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cleanjax.benchmark.options import Options
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 GPU_MEMORY_IN_USE = 0.8  # The rest is for each process's CUDA context.
 CAN_PIN = hasattr(os, "sched_setaffinity")

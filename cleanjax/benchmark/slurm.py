@@ -17,7 +17,7 @@ from cleanjax.benchmark.options import Options
 from cleanjax.benchmark.pool import caught_signals
 from cleanjax.benchmark.progress import parse_object, read_bytes, tail
 from cleanjax.benchmark.runs import Run, Status
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 FOLDER = "slurm"
 ARRAYS = "arrays.jsonl"

@@ -18,7 +18,7 @@ from cleanjax.benchmark.fingerprint import entry_points, fingerprint
 from cleanjax.benchmark.options import Options
 from cleanjax.benchmark.pool import Pool
 from cleanjax.benchmark.runs import FINISHED, LOG, RECORD, Run, Status, outrun, recorded_runs
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 
 @contextmanager

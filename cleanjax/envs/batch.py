@@ -1,6 +1,5 @@
 """The interface that every back end offers."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -60,7 +59,3 @@ class EnvBatch(Protocol):
     def recv(self) -> TimeStep: ...
 
     def close(self) -> None: ...
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -16,7 +16,7 @@ import numpy as np
 from cleanjax.envs.batch import EnvBatch, EnvSpec
 from cleanjax.envs.games import GameBatch
 from cleanjax.envs.pools import PoolBatch
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 DEFAULT_FPS = 30
 # EnvPool does not say how long a step lasts. These are Gymnasium's rates for the same tasks.

@@ -8,10 +8,11 @@ from typing import Any
 import gymnasium
 
 from cleanjax.envs import making, pools
-from cleanjax.envs.batch import EnvBatch, EnvSpec, usable_cores
+from cleanjax.envs.batch import EnvBatch, EnvSpec
 from cleanjax.envs.games import GameBatch
 from cleanjax.envs.workers import WorkerBatch
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
+from cleanjax.limits import usable_cores
 
 # Images of this size and more get a convolutional network by default.
 LARGE_IMAGE = 36

@@ -13,8 +13,8 @@ import numpy as np
 
 from cleanjax.envs.batch import EnvSpec
 from cleanjax.envs.spaces import MASK_KEY, convert
+from cleanjax.errors import UsageError
 from cleanjax.provenance import PACKAGE
-from cleanjax.usage import UsageError
 
 VIZDOOM_MODULE = "vizdoom.gymnasium_wrapper"
 DISTRIBUTIONS = {"ale_py": "ale-py", "Box2D": '"gymnasium[box2d]"', "cv2": "opencv-python-headless"}

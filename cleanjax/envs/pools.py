@@ -11,10 +11,11 @@ import numpy as np
 import psutil
 from envpool.registration import registry
 
-from cleanjax.envs.batch import EnvSpec, TimeStep, usable_cores
+from cleanjax.envs.batch import EnvSpec, TimeStep
 from cleanjax.envs.spaces import convert
+from cleanjax.errors import UsageError
+from cleanjax.limits import usable_cores
 from cleanjax.rl.spaces import flatten, nest
-from cleanjax.usage import UsageError
 
 FAMILIES = {
     "envpool.atari": "atari",

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from gymnasium import spaces
 
+from cleanjax.errors import UsageError
 from cleanjax.rl.spaces import Part, Spaces
-from cleanjax.usage import UsageError
 
 MASK_KEY = "action_mask"
 SMALLEST_IMAGE = 8

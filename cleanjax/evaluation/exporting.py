@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from cleanjax.atomic_files import write_atomically
+from cleanjax.evaluation.inference import PLATFORMS, any_batch
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.rl.distributions import noise_width
 from cleanjax.rl.spaces import flatten, nest
-from cleanjax.runtime.inference import PLATFORMS, any_batch
 
 EXPORT_NAME = "policy.jax"
 

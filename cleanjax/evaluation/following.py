@@ -11,10 +11,10 @@ from typing import Any
 
 import filelock
 
+from cleanjax.errors import UsageError
 from cleanjax.evaluation.policy import TrainedPolicy
-from cleanjax.runtime import checkpoints
-from cleanjax.runtime.folder import FINISHED, LOCK, read_summary
-from cleanjax.usage import UsageError
+from cleanjax.storage import checkpoints
+from cleanjax.storage.folder import FINISHED, LOCK, read_summary
 
 POLL_SECONDS = 0.5
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from cleanjax.envs import catalogue
 from cleanjax.envs.batch import EnvBatch, EnvSpec, TimeStep
+from cleanjax.errors import UsageError
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.rl import seeds
 from cleanjax.rl.distributions import sampling_noise
-from cleanjax.usage import UsageError
 
 NOISE_BLOCK = 256
 

@@ -9,15 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from cleanjax.errors import UsageError
+from cleanjax.evaluation import inference
+from cleanjax.learner.chunking import chunk_samples
 from cleanjax.networks.actor_critic import memory_size
 from cleanjax.networks.agent import Agent
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.distributions import noise_width, sampling_noise
 from cleanjax.rl.spaces import Spaces, flatten, nest
-from cleanjax.runtime import checkpoints, inference
-from cleanjax.runtime.chunking import chunk_samples
-from cleanjax.runtime.folder import read_config
-from cleanjax.usage import UsageError
+from cleanjax.storage import checkpoints
+from cleanjax.storage.folder import read_config
 
 
 class TrainedPolicy:

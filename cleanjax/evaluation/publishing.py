@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cleanjax.atomic_files import write_json
+from cleanjax.errors import RunError, UsageError, exit_on_plain_error
 from cleanjax.evaluation import exporting, following, recording
+from cleanjax.evaluation.inference import OWN_NETWORK
 from cleanjax.evaluation.playing import environment_of
 from cleanjax.evaluation.policy import TrainedPolicy
-from cleanjax.runtime.inference import OWN_NETWORK
-from cleanjax.runtime.run import Run
-from cleanjax.usage import RunError, UsageError, exit_on_plain_error
+from cleanjax.run.run import Run
 
 EPISODES = 10
 # These say where and by whom a run was made, and nothing about its policy.

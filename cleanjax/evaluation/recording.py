@@ -10,10 +10,10 @@ import numpy as np
 from cleanjax.atomic_files import replacing
 from cleanjax.envs.batch import EnvSpec
 from cleanjax.envs.camera import Camera, open_camera
+from cleanjax.errors import UsageError
 from cleanjax.evaluation.playing import Player
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.rl.seeds import evaluation_seeds
-from cleanjax.usage import UsageError
 
 # Viewers slow down a GIF whose frames last under 20 ms.
 FASTEST_GIF = 50

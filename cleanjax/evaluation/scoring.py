@@ -10,10 +10,10 @@ from scipy.special import stdtrit
 from cleanjax.atari57 import human_normalised
 from cleanjax.envs.batch import EnvSpec
 from cleanjax.envs.catalogue import open_envs
+from cleanjax.errors import UsageError
 from cleanjax.evaluation.playing import Player
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.rl.seeds import evaluation_seeds
-from cleanjax.usage import UsageError
 
 # One pool steps while the other is inferred.
 POOLS = 2

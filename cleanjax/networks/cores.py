@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from cleanjax.networks.layers import materialise
+from cleanjax.networks.fast.layers import materialise
 
 Memory = tuple[Array, ...]
 """Vectors of one size. The first is the output."""

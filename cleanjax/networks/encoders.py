@@ -9,8 +9,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from cleanjax.networks.convolutions import fold, fold_kernel, patch_convolution, plain_convolution, unfold
-from cleanjax.networks.layers import elu, max_pool, max_pool_folded
+from cleanjax.networks.fast.convolutions import fold, fold_kernel, patch_convolution, plain_convolution, unfold
+from cleanjax.networks.fast.layers import elu, max_pool, max_pool_folded
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.spaces import Spaces
 

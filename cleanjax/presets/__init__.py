@@ -8,7 +8,7 @@ import tomllib
 from importlib.resources import files
 from typing import Any
 
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 ALGORITHMS = ("ppo", "impala", "appo")
 

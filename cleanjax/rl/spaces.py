@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, Literal
@@ -40,6 +40,19 @@ class Part:
     def image_shape(self) -> tuple[int, ...]:
         """Height, width and channels, whichever order the environment uses."""
         return (*self.shape[1:], self.shape[0]) if self.channels_first else (*self.shape, 1)[:3]
+
+    def as_image(self, array: Any) -> Any:
+        """From `[B, *shape]`, in NumPy or JAX, to `[B, height, width, channels]`."""
+        array = array.transpose(0, 2, 3, 1) if self.channels_first else array
+        return array.reshape(array.shape[0], *self.image_shape)
+
+    def rescale(self, array: Any) -> Any:
+        """Floats as a network takes them when no normaliser does."""
+        return array * self.scale
+
+    def stacked(self, frames: int) -> "Part":
+        """The part that holds this one's last `frames` values, oldest first, as `[frames, *shape]`."""
+        return replace(self, shape=(frames, *self.shape), low=self.low * frames, high=self.high * frames)
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from sweep_support import AWKWARD, COMMAND, eventually, exit_status
 from cleanjax.benchmark.launcher import main
 from cleanjax.benchmark.options import Options
 from cleanjax.benchmark.slots import make_slots
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 
 def test_a_failure_is_shown_at_once_and_only_it_runs_again(workspace):

@@ -9,7 +9,7 @@ from sweep_support import COMMAND, read_lines
 
 from cleanjax.benchmark import Experiment, Pbt, RunDescription
 from cleanjax.benchmark.runs import flags_of
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 STEPS = {"total_steps": 450, "start_steps": 200, "period_steps": 100}
 DESCRIPTION = f"""

@@ -10,7 +10,7 @@ from sweep_support import eventually, read_lines
 from cleanjax.benchmark import runner_argparser
 from cleanjax.benchmark.launcher import main
 from cleanjax.benchmark.options import Options
-from cleanjax.runtime.flags import parse_flags
+from cleanjax.cli.flags import parse_flags
 
 FOLDER = Path(__file__).parents[2] / "benchmark"
 DESCRIPTIONS = sorted(path.name for path in FOLDER.glob("*.py") if "\nRUN_DESCRIPTION =" in path.read_text())

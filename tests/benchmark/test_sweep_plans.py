@@ -10,7 +10,7 @@ from sweep_support import AWKWARD, COMMAND, exit_status
 from cleanjax.benchmark import Experiment, ParamGrid, RunDescription, run, runner_argparser, slurm
 from cleanjax.benchmark.launcher import main
 from cleanjax.benchmark.options import Options
-from cleanjax.usage import UsageError
+from cleanjax.errors import UsageError
 
 
 def printed(capsys):

@@ -1,0 +1,1 @@
+"""The threads that step environments and choose actions, and the episodes that they finish."""

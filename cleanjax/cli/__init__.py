@@ -1,0 +1,1 @@
+"""What only a command may do: flags, exit statuses and the terminal."""

@@ -1,0 +1,1 @@
+"""Settings, their checks, and the one place where defaults are layered."""

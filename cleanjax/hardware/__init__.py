@@ -1,0 +1,1 @@
+"""Devices, hosts, the layout of a run on them, their capacity and their tuning."""

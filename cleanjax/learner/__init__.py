@@ -1,0 +1,1 @@
+"""The minibatch step under `pmap`, its chunks, and the order of minibatches."""

@@ -1,0 +1,185 @@
+"""Stop a run in any way, give the same command again, and it goes on."""
+
+import json
+import random
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import TESTS, TINY, Folder, at_update, exit_status, launch, script, train
+
+import cleanjax
+from cleanjax.storage import checkpoints
+from cleanjax.storage.progress import Progress
+from cleanjax.training import Learner
+
+pytestmark = pytest.mark.usefixtures("here")
+TEN_UPDATES = f"{TINY} --total-timesteps 640 --learning-rate 1e-3"
+
+
+@pytest.mark.parametrize(("algorithm", "number"), [("ppo", signal.SIGTERM), ("appo", signal.SIGINT)])
+def test_after_a_signal_the_same_command_goes_on_in_another_layout(algorithm, number, here):
+    launch(algorithm, TEN_UPDATES, at_update(5, f"os.kill(os.getpid(), {int(number)})")).expect(128 + number)
+    (run,) = map(Folder, (here / "runs").iterdir())
+    before, tracker = run.summary, run.config["tracker_id"]
+    assert (before["status"], before["updates"]) == ("interrupted", 5)
+
+    script(algorithm).main(f"{TEN_UPDATES} --learner-device-ids 0 1 --num-actor-threads 2".split())
+    assert run.column("update") == list(range(1, 11))
+    assert run.points[5]["charts/learning_rate"] == pytest.approx(5e-4)
+    assert run.points[5]["charts/episodes"] >= before["episodes"] > 0
+    assert run.column("wall_seconds") == sorted(run.column("wall_seconds"))
+    assert (run.summary["status"], run.config["tracker_id"]) == ("completed", tracker)
+
+
+def test_resuming_restores_the_whole_state(monkeypatch):
+    flags = f"{TINY} --adaptive-lr-kl 0.01 --kl-penalty --normalize-reward"
+    saved = train("appo", f"{flags} --total-timesteps 192").arrays
+    assert saved["extras.kl_coef"] != 1 != saved["extras.rate_scale"]
+
+    normalise, states = Learner.normalise, []
+    monkeypatch.setattr(Learner, "normalise", lambda *args: states.append(args[1]) or normalise(*args))
+    train("appo", f"{flags} --total-timesteps 256")
+    np.testing.assert_equal(checkpoints.named_arrays(states[0]), saved)
+
+
+def survives_kills(kills):
+    flags = f"{TINY} --checkpoint-every-seconds 0.01 --run-dir run"
+    run, rng, during_a_save = Folder("run"), random.Random(0), 0
+    for kill in range(kills):
+        process, before = launch("impala", f"{flags} --total-timesteps 1e9"), run.checkpoints
+        if kill % 5 != 4:
+            process.until(lambda before=before: run.checkpoints != before)
+        time.sleep(rng.uniform(0, 4 if kill % 5 == 4 else 0.2))
+        process.kill()
+        assert "damaged" not in process.expect(-signal.SIGKILL)
+        during_a_save += any(run.path.glob("checkpoints/tmp-*"))
+    updates = int(run.checkpoints[-1].name) + 20
+    assert "damaged" not in launch("impala", f"{flags} --total-timesteps {64 * updates}").expect(0)
+    assert run.column("update") == list(range(1, updates + 1))
+    assert not list(run.path.glob("checkpoints/tmp-*"))
+    return during_a_save
+
+
+def test_a_run_survives_being_killed():
+    survives_kills(2)
+
+
+@pytest.mark.slow
+def test_a_run_survives_fifty_kills():
+    during_a_save = survives_kills(50)
+    print(f"{during_a_save} of 50 kills came during a save")
+    assert during_a_save
+
+
+def cut_short(checkpoint):
+    largest = max((path for path in checkpoint.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_never_to_a_fresh_start(capsys):
+    for steps in (128, 256):
+        run = train("ppo", f"{TINY} --total-timesteps {steps}")
+    cut_short(run.checkpoints[-1])
+    train("ppo", f"{TINY} --total-timesteps 256")
+    assert "is damaged" in (output := capsys.readouterr().out)
+    assert output.count("Resuming after update 2") == 2
+    assert run.column("update") == [1, 2, 3, 4]
+
+    for checkpoint in run.checkpoints:
+        cut_short(checkpoint)
+    assert exit_status(train, "ppo", f"{TINY} --total-timesteps 512") == 1
+    assert "every checkpoint" in capsys.readouterr().err
+    shutil.rmtree(run.path / "checkpoints")
+    assert exit_status(train, "ppo", f"{TINY} --total-timesteps 512") == 1
+    assert "are gone" in capsys.readouterr().err
+    assert run.column("update") == [1, 2, 3, 4]
+
+
+def test_the_newest_few_and_the_best_are_kept(here):
+    for update, score in enumerate([1, 9, 2, 3, 4, 5], 1):
+        checkpoints.save(here, {"x": np.float32(update)}, Progress(update, returns=[score]))
+    assert [path.name for path in checkpoints.listed(here)] == ["2", "4", "5", "6"]
+    assert checkpoints.load(checkpoints.best(here)).arrays == {"x": 2}
+
+
+def test_a_finished_run_is_left_alone_extended_or_refused(capsys):
+    run = train("ppo", TEN_UPDATES)
+    summary = run.summary
+    assert train("ppo", TEN_UPDATES).summary == summary
+    assert "Completed already" in capsys.readouterr().out
+
+    assert exit_status(train, "ppo", f"{TEN_UPDATES} --total-timesteps 320") == 2
+    assert exit_status(train, "ppo", f"{TEN_UPDATES} --gamma 0.9") == 2
+    errors = capsys.readouterr().err
+    assert "give another --run-dir or --exp-name" in errors
+    assert "--gamma is 0.99 there and 0.9 here" in errors
+    assert run.summary == summary
+
+    assert train("ppo", f"{TEN_UPDATES} --total-timesteps 1280").summary["updates"] == 20
+    assert run.config["changes"] == [{"after_update": 10, "what": "total_timesteps", "from": 640, "to": 1280}]
+
+
+def test_another_rate_or_an_edited_script_is_a_new_run(here, monkeypatch, capsys):
+    module, copy = script("ppo"), here / "mine.py"
+    copy.write_text(Path(module.__file__).read_text())
+    monkeypatch.setattr(module, "__file__", str(copy))
+
+    def folders_after(flags):
+        module.main(f"{TINY} --total-timesteps 128 {flags}".split())
+        return sorted((here / "runs").iterdir())
+
+    (first,) = folders_after("")
+    assert len(folders_after("--log-frequency 2")) == 1
+    assert len(folders_after("--learning-rate 0.01")) == 2
+
+    (first / "summary.json").unlink()
+    copy.write_text(copy.read_text() + "# An edit.\n")
+    assert len(folders_after("")) == 3
+    assert f"--allow-changed-code --run-dir {first.relative_to(here)}" in capsys.readouterr().out
+    assert exit_status(train, "ppo", f"{TINY} --total-timesteps 192", first) == 2
+    resumed = train("ppo", f"{TINY} --total-timesteps 192 --allow-changed-code", first)
+    assert resumed.config["changes"][0]["what"] == "code_hash"
+
+
+def test_init_from_takes_the_policy_and_moments_but_no_counter_or_coefficient(capsys):
+    source = train("appo", f"{TEN_UPDATES} --adaptive-lr-kl 0.01")
+    started = train("appo", f"{TINY} --init-from run --total-timesteps 64 --sampler-only --kl-coef 3", "new")
+    arrays, theirs = started.arrays, source.arrays
+    for name in [name for name in theirs if name.startswith(("policy", "extras.optimizer"))]:
+        np.testing.assert_array_equal(arrays[name], theirs[name])
+    np.testing.assert_array_equal(
+        arrays["extras.target.params.value_head.bias"], theirs["policy.params.value_head.bias"]
+    )
+    assert (arrays["extras.rate_scale"], arrays["extras.kl_coef"], started.summary["global_step"]) == (1, 3, 64)
+
+    assert exit_status(train, "appo", f"{TINY} --init-from run --hiddens 5 5", "other") == 2
+    assert exit_status(train, "appo", f"{TINY} --init-from nowhere", "another") == 2
+    assert "has shape" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("file", ["config.json", "checkpoints/10/manifest.json"])
+def test_a_newer_format_is_refused(file, capsys):
+    path = train("ppo", TEN_UPDATES).path / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    assert exit_status(train, "ppo", TEN_UPDATES) == 2
+    assert "from a newer cleanjax" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stored", sorted((TESTS / "stored_runs").glob("format*")), ids=lambda path: path.name)
+def test_a_released_run_folder_opens_and_resumes(stored):
+    run = Folder(shutil.copytree(stored, "run"))
+    expected = json.loads((stored / "expected.json").read_text())
+    policy = cleanjax.load_policy(run.path)
+    (part,) = policy.spaces.observation
+    obs = (np.arange(2 * part.size) * 37 % 251).reshape(2, *part.shape)
+    assert policy.value(obs) == pytest.approx(expected["value"], rel=1e-3)
+    assert policy.act(obs).tolist() == expected["action"]
+
+    done = run.summary
+    flags = f"{expected['flags']} --allow-changed-code --total-timesteps {2 * done['global_step']}"
+    train(expected["algorithm"], flags)
+    assert run.column("update") == list(range(1, 2 * done["updates"] + 1))
