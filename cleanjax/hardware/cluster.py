@@ -1,9 +1,8 @@
-"""The processes of one run: finding each other, and the little that they say outside `pmap`."""
+"""The processes of one run: joining them, and the little that they say outside `pmap`."""
 
-import importlib.util
 import os
-import re
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,79 +12,84 @@ from jax.experimental import multihost_utils
 
 from cleanjax.config.settings import Settings, flag
 from cleanjax.errors import RunError, UsageError
-from cleanjax.hardware.devices import devices_needed
+from cleanjax.hardware import platforms
+from cleanjax.hardware.membership import EXPLICIT, membership
 
 HEARTBEAT_SECONDS = 20
-EXPLICIT = ("coordinator_address", "num_processes", "process_id")
+# Messages travel in blocks of one size, so that one compiled program carries them all.
+BLOCK_BYTES = 16_384
+LENGTH_BYTES = 8
+
+# Set once cleanjax has joined others. A membership that the caller made is theirs to end.
+_joined = threading.Event()
 
 
 def join(args: Settings) -> tuple[int, int]:
     """The number of processes, and this one's among them."""
-    if not args.distributed:
-        if given := [flag(name) for name in EXPLICIT if getattr(args, name) is not None]:
-            raise UsageError(f"{', '.join(given)}: add --distributed")
-        return 1, 0
+    if not args.distributed and (given := [flag(name) for name in EXPLICIT if getattr(args, name) is not None]):
+        raise UsageError(f"{', '.join(given)}: add --distributed")
+    with platforms.lock:
+        if _joined.is_set() and jax.process_count() > 1:
+            raise UsageError("this process has been part of a distributed run, and JAX joins once: start a new process")
+        if not jax.distributed.is_initialized():
+            if not args.distributed:
+                return 1, 0
+            _initialize(args)
+        platforms.start(args.platform)
+    if not args.distributed and jax.process_count() > 1:
+        raise UsageError(f"JAX has joined {jax.process_count()} processes: add --distributed")
+    if args.num_processes not in (None, jax.process_count()):
+        raise UsageError(f"--num-processes {args.num_processes}: JAX has joined {jax.process_count()}")
+    return jax.process_count(), jax.process_index()
+
+
+def _initialize(args: Settings) -> None:
+    found = membership(args, os.environ)
+    if platforms.is_running():
+        raise UsageError(
+            "--distributed: JAX is already running in this process. "
+            "Train before any other use of JAX, or call jax.distributed.initialize first"
+        )
     try:
-        jax.distributed.initialize(**membership(args, os.environ), heartbeat_timeout_seconds=HEARTBEAT_SECONDS)
-        return jax.process_count(), jax.process_index()
-    except (RuntimeError, ValueError, AssertionError) as error:
+        jax.distributed.initialize(**found, heartbeat_timeout_seconds=HEARTBEAT_SECONDS)
+    except (RuntimeError, ValueError) as error:
         raise UsageError(f"--distributed on --platform {args.platform}: {error}") from None
+    _joined.set()
 
 
 def leave() -> None:
     """Waits for all, after which process 0 may take as long as it likes."""
-    if jax.process_count() > 1:
+    if _joined.is_set() and jax.process_count() > 1:
         jax.distributed.shutdown()
 
 
-def membership(args: Settings, environ: Mapping[str, str]) -> dict[str, Any]:
-    """The arguments of `jax.distributed.initialize`: from the flags, then from SLURM, else a TPU pod's own."""
-    found = _slurm_membership(args, environ) if "SLURM_STEP_NODELIST" in environ else {}
-    found |= {name: getattr(args, name) for name in EXPLICIT if getattr(args, name) is not None}
-    if not found and args.platform in ("auto", "tpu") and importlib.util.find_spec("libtpu"):
-        return {}
-    if missing := [flag(name) for name in EXPLICIT if name not in found]:
-        raise UsageError(f"--distributed needs {', '.join(missing)}, unless it runs under srun or on a TPU pod")
-    problems = []
-    port = re.fullmatch(r".+:(\d+)", found["coordinator_address"])
-    if not port or not 0 < int(port[1]) < 2**16:
-        problems.append(f"--coordinator-address takes HOST:PORT, not {found['coordinator_address']!r}")
-    if not 0 <= found["process_id"] < found["num_processes"]:
-        problems.append(f"--process-id {found['process_id']} must be from 0 to below --num-processes")
-    if problems:
-        raise UsageError(*problems)
-    # JAX would listen on every interface, and ask the cloud's metadata server where it is.
-    return found | {
-        "coordinator_bind_address": found["coordinator_address"],
-        "cluster_detection_method": "deactivate",
-    }
-
-
-def _slurm_membership(args: Settings, environ: Mapping[str, str]) -> dict[str, Any]:
-    first_group = re.split(r",(?![^\[]*\])", environ["SLURM_STEP_NODELIST"])[0]
-    first_node = re.sub(r"\[(\d+)[^\]]*\]", r"\1", first_group)
-    host = "localhost" if environ.get("SLURM_STEP_NUM_NODES") == "1" else first_node
-    # Above the ports that Linux hands out by itself, and different for steps that share a node.
-    port = 61_000 + (int(environ["SLURM_JOB_ID"]) * 16 + int(environ.get("SLURM_STEP_ID", 0))) % 4_493
-    found: dict[str, Any] = {
-        "coordinator_address": f"{host}:{port}",
-        "num_processes": int(environ["SLURM_NTASKS"]),
-        "process_id": int(environ["SLURM_PROCID"]),
-    }
-    # Tasks that see all of a node's GPUs take them in turn. With --gpus-per-task each sees only its own.
-    needed = devices_needed(args)
-    first = int(environ.get("SLURM_LOCALID", 0)) * needed
-    if len(re.findall(r"[^,]+", environ.get("CUDA_VISIBLE_DEVICES", ""))) >= first + needed:
-        found["local_device_ids"] = list(range(first, first + needed))
-    return found
-
-
-def gather(array: np.ndarray) -> np.ndarray:
-    """Every process's `array`, stacked and bit for bit. The shapes must agree."""
+def exchange(message: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every process's `message`, in their order and bit for bit: numbers, strings, lists, dictionaries and arrays."""
     if jax.process_count() == 1:
-        return array[None]
-    gathered = multihost_utils.process_allgather(np.frombuffer(array.tobytes(), np.uint8))
-    return np.frombuffer(gathered.tobytes(), array.dtype).reshape(-1, *array.shape)
+        return [message]
+    payload = _pack(message)
+    stream = len(payload).to_bytes(LENGTH_BYTES) + payload
+    received = _gather_block(stream, 0)
+    ends = [LENGTH_BYTES + int.from_bytes(block[:LENGTH_BYTES]) for block in received]
+    for start in range(BLOCK_BYTES, max(ends), BLOCK_BYTES):
+        for so_far, block in zip(received, _gather_block(stream, start), strict=True):
+            so_far.extend(block)
+    return [msgpack_restore(bytes(each[LENGTH_BYTES:end])) for each, end in zip(received, ends, strict=True)]
+
+
+def _gather_block(stream: bytes, start: int) -> list[bytearray]:
+    block = np.frombuffer(stream[start : start + BLOCK_BYTES].ljust(BLOCK_BYTES, b"\0"), np.uint8)
+    return [bytearray(row) for row in multihost_utils.process_allgather(block)]
+
+
+def _pack(message: dict[str, Any]) -> bytes:
+    def copied(value: Any) -> Any:
+        # Flax's own copy would sort the keys, and it refuses tuples.
+        if isinstance(value, dict):
+            return {key: copied(each) for key, each in value.items()}
+        return [copied(each) for each in value] if isinstance(value, list | tuple) else value
+
+    return msgpack_serialize(copied(message), in_place=True)
 
 
 def from_first(make: Callable[[], Any]) -> Any:
@@ -98,12 +102,12 @@ def from_first(make: Callable[[], Any]) -> Any:
     payload = b""
     if jax.process_index() == 0:
         try:
-            payload = msgpack_serialize({"value": make()})
+            payload = _pack({"value": make()})
         except UsageError as error:
-            payload = msgpack_serialize({"problems": list(error.problems)})
+            payload = _pack({"problems": list(error.problems)})
         except RunError as error:
-            payload = msgpack_serialize({"failure": str(error)})
-    size = int(gather(np.array(len(payload)))[0])
+            payload = _pack({"failure": str(error)})
+    size = exchange({"size": len(payload)})[0]["size"]
     shared = multihost_utils.broadcast_one_to_all(np.frombuffer(payload.ljust(size, b"\0"), np.uint8))
     answer = msgpack_restore(np.asarray(shared, np.uint8).tobytes())
     if "problems" in answer:
@@ -115,5 +119,5 @@ def from_first(make: Callable[[], Any]) -> Any:
 
 def refuse_together(problems: list[str], otherwise: str) -> None:
     """Raises on every process if any has problems. One that has none says `otherwise`."""
-    if (guilty := np.flatnonzero(gather(np.array(len(problems))))).size:
+    if guilty := [process for process, each in enumerate(exchange({"refuses": bool(problems)})) if each["refuses"]]:
         raise UsageError(*problems or [f"process {guilty[0]} {otherwise}"])

@@ -1,12 +1,9 @@
-"""The platform, its tuning, and the devices behind the ids."""
+"""The devices behind the ids, and what they can do."""
 
 import bisect
-import ctypes
 import os
-import platform
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,66 +15,53 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cleanjax.config.settings import Settings, flag
 from cleanjax.errors import UsageError
+from cleanjax.hardware import allocator, compile_cache, platforms, xla_flags
+from cleanjax.hardware.tuning import MOST_VIRTUAL_DEVICES
+from cleanjax.limits import available_memory
 from cleanjax.networks.encoders import Arithmetic
 from cleanjax.rl.normalisers import LEARNERS
 
-MOST_VIRTUAL_DEVICES = 64
-XLA_FLAGS = {
-    "--xla_cpu_prefer_vector_width": "512",
-    # Without it a GPU may choose other kernels in another process, and the same seed gives other bits.
-    "--xla_gpu_deterministic_ops": "true",
-}
-# glibc's M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX and M_ARENA_MAX. A thread's own arena would map large blocks.
-MALLOC_SETTINGS = {-1: 1 << 30, -2: 1 << 26, -4: 0, -8: 1}
 
-
-def tune() -> None:
-    """Call it before JAX first uses a device. Whatever the user has set is kept."""
-    own = os.environ.get("XLA_FLAGS", "")
-    added = [f"{name}={value}" for name, value in XLA_FLAGS.items() if name not in own]
-    os.environ["XLA_FLAGS"] = " ".join([own, *added]).strip()
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cleanjax"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    # Otherwise the CPU runs one computation at a time, and actors queue behind the learner.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise XLA's large temporaries are mapped, and faulted in, afresh on every call.
-        for parameter, value in MALLOC_SETTINGS.items():
-            ctypes.CDLL(None).mallopt(parameter, value)
-
-
-def prepare(args: Settings) -> None:
-    tune()
-    if args.platform != "auto":
-        jax.config.update("jax_platforms", "cuda" if args.platform == "gpu" else args.platform)
-    if (needed := devices_needed(args)) > 1:
-        # It is too late only if this process has already used JAX; `check` then says what is missing.
-        with suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", min(needed, MOST_VIRTUAL_DEVICES))
-
-
-def devices_needed(args: Settings) -> int:
-    return max((0, *args.actor_device_ids, *args.learner_device_ids)) + 1
-
-
-def check(args: Settings) -> None:
-    try:
-        available = jax.local_devices()
-    except (RuntimeError, AssertionError) as error:
-        raise UsageError(f"--platform {args.platform}: JAX finds no such device here. {error}".strip()) from None
-    kind = available[0].platform
-    if args.platform not in ("auto", kind):
-        raise UsageError(f"--platform {args.platform}: JAX is running on {kind}")
+def check(args: Settings) -> list[str]:
+    """Starts JAX, refuses a platform or an id that is not there, and returns notes for the user."""
+    platforms.start(args.platform)
     problems = [
-        f"{flag(name)}: there is no device {index}; this process has {kind} ids 0 to {len(available) - 1}"
+        f"{flag(name)}: {problem}"
         for name in ("actor_device_ids", "learner_device_ids")
-        for index in getattr(args, name)
-        if index >= len(available)
+        for problem in _missing(getattr(args, name), jax.process_index())
     ]
     if problems:
         raise UsageError(*problems)
+    if not accelerated():
+        # `prepare` has not, if it expected an accelerator that then failed to start.
+        allocator.keep_freed_memory()
+    _spare_tpu_subsets({*args.actor_device_ids, *args.learner_device_ids})
+    return platforms.idle_accelerators()
+
+
+def _spare_tpu_subsets(ids: set[int]) -> None:
+    """A cached program halts a TPU's core if its devices leave out device 0 (jax-ml/jax#38004)."""
+    if jax.default_backend() == "tpu" and (ids != {0} or jax.process_count() > 1):
+        compile_cache.switch_off()
+
+
+def _missing(ids: Sequence[int], process: int) -> list[str]:
+    available = jax.local_devices(process)
+    kind, highest = available[0].platform, max(ids, default=0)
+    owner = "this process" if process == jax.process_index() else f"process {process}"
+    remedy = ""
+    if kind == "cpu" and len(available) <= highest < MOST_VIRTUAL_DEVICES:
+        remedy = f". JAX makes its virtual devices once: start a new process with JAX_NUM_CPU_DEVICES={highest + 1}"
+    return [
+        f"there is no device {index}; {owner} has {kind} ids 0 to {len(available) - 1}{remedy}"
+        for index in ids
+        if not 0 <= index < len(available)
+    ]
+
+
+def repeatable() -> bool:
+    """Whether the same layout gives the same bits. Only a GPU needs a flag for that."""
+    return jax.default_backend() != "gpu" or xla_flags.deterministic()
 
 
 def accelerated() -> bool:
@@ -95,7 +79,7 @@ def arithmetic(precision: str) -> Arithmetic:
 def free_memory(args: Settings) -> int:
     """The bytes that this process's rollouts may take."""
     if not accelerated():
-        return psutil.virtual_memory().available
+        return available_memory()
     used = local_devices(sorted({*args.actor_device_ids, *args.learner_device_ids}))
     return sum((device.memory_stats() or {}).get("bytes_limit", 2**62) for device in used)
 
@@ -110,24 +94,31 @@ def spare_core(index: int) -> int | None:
 
 def local_devices(ids: Sequence[int]) -> list[Any]:
     """This process's devices with these ids."""
-    return [jax.local_devices()[index] for index in ids]
+    return _devices_of(jax.process_index(), ids)
 
 
 def global_devices(ids: Sequence[int]) -> list[Any]:
     """Every process's devices with these local ids. `pmap` needs them all, or it skips the other hosts."""
-    return [jax.local_devices(process)[index] for process in range(jax.process_count()) for index in ids]
+    return [device for process in range(jax.process_count()) for device in _devices_of(process, ids)]
 
 
-def learner_sharding(ids: Sequence[int], replicated: bool) -> NamedSharding:
+def _devices_of(process: int, ids: Sequence[int]) -> list[Any]:
+    if problems := _missing(ids, process):
+        raise UsageError(*problems)
+    return [jax.local_devices(process)[index] for index in ids]
+
+
+def learner_sharding(local_learner_devices: Sequence[Any], replicated: bool) -> NamedSharding:
     """How `pmap` lays out an argument on this process's learners, for an axis of None or of 0."""
-    mesh = Mesh(np.array(local_devices(ids)), (LEARNERS,))
+    mesh = Mesh(np.array(local_learner_devices), (LEARNERS,))
     return NamedSharding(mesh, PartitionSpec() if replicated else PartitionSpec(LEARNERS))
 
 
-def summary(args: Settings) -> str:
-    virtual = not accelerated() and devices_needed(args) > 1
-    kind = "virtual CPU devices (no accelerator in use)" if virtual else jax.local_devices()[0].device_kind
+def summary(actor_devices: Sequence[Any], learner_devices: Sequence[Any]) -> str:
+    """`learner_devices` are those of every process."""
+    own = jax.local_devices()
+    actors, learners = ([own.index(each) for each in used if each in own] for used in (actor_devices, learner_devices))
+    virtual = not accelerated() and any((*actors, *learners))
+    kind = "virtual CPU devices (no accelerator in use)" if virtual else own[0].device_kind
     hosts = f" in each of {jax.process_count()} processes" if jax.process_count() > 1 else ""
-    return (
-        f"Devices: {kind}; actors on {list(args.actor_device_ids)}, learners on {list(args.learner_device_ids)}{hosts}"
-    )
+    return f"Devices: {kind}; actors on {actors}, learners on {learners}{hosts}"

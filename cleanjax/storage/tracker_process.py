@@ -1,0 +1,48 @@
+"""The child process behind `Tracker`, run by its path. It reads lines of JSON: the run, points, an exit code.
+
+It answers once, with `next_step` or `error`, and exits with 0 only if the run was finished.
+"""
+
+import json
+import os
+import signal
+import sys
+from typing import Any
+
+FINISH_SECONDS = 30
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    try:
+        run = _open(json.loads(sys.stdin.readline()))
+    except Exception as error:
+        print(json.dumps({"error": str(error).strip().rstrip(".")}), file=answers, flush=True)
+        return
+    print(json.dumps({"next_step": run.step, "url": run.url}), file=answers, flush=True)
+    # Lines that end with no exit code come from a trainer that was killed.
+    exit_code = 1
+    for message in map(json.loads, sys.stdin):
+        if "exit_code" in message:
+            exit_code = message["exit_code"]
+            break
+        run.log(message["point"], step=message["step"], commit=True)
+    signal.alarm(FINISH_SECONDS)
+    run.finish(exit_code=exit_code)
+
+
+def _open(arguments: dict[str, Any]) -> Any:
+    import wandb
+
+    run = wandb.init(**arguments, resume="allow", allow_val_change=True, settings=wandb.Settings(console="off"))
+    run.define_metric("*", step_metric="global_step")
+    return run
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception:
+        # wandb's exit hooks would wait for a service that is gone.
+        os._exit(1)
