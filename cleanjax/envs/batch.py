@@ -1,12 +1,17 @@
 """The interface that every back end offers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from cleanjax.envs.reading import action_line, observation_line
 from cleanjax.rl.spaces import Spaces
+
+MaskSource = Literal["none", "observation", "info", "method", "unread"]
+"""Where the legal actions come from. "unread" is for a stored run that did without them."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,25 @@ class EnvSpec:
     protocol: str = ""
     """What a reader must know to compare scores."""
     agents: int = 1
-    frame_stack: int = 1
+    teams: tuple[str, ...] = ()
+    """The team of each agent of a PettingZoo game: `adversary` for `adversary_0`."""
+    own_frames: int = 1
     """How many frames the observation stacks, where the back end can send the newest alone."""
-    source_file: str | None = None
-    """The module that `module:Name` imported."""
+    max_episode_steps: int | None = None
+    mask_source: MaskSource = "none"
+    source_files: tuple[Path, ...] = ()
+    """The user's modules that define it."""
+    from_python: bool = False
+    """Whether it came as a factory or an instance, which `env_id` only labels and cannot rebuild."""
+    factory: Callable[..., Any] | None = field(default=None, compare=False, repr=False)
+    """Makes one Gymnasium or PettingZoo environment from `kwargs`."""
+    draws_globally: bool = False
+    """Whether it may draw from `random` or `np.random`."""
+
+    def reading(self) -> list[str]:
+        """How each part of the observation and of the action was read, one line each."""
+        observed = [observation_line(part, self.mask_source) for part in self.spaces.observation]
+        return observed + [action_line(part) for part in self.spaces.action]
 
 
 class TimeStep(NamedTuple):
@@ -48,6 +68,8 @@ class TimeStep(NamedTuple):
     """Whether a whole episode has ended, and not just one of its lives."""
     restarted: np.ndarray | None = None
     """Whether the stack of frames starts anew, when `obs` holds only the newest."""
+    info: dict[int, dict[str, float]] | None = None
+    """The numbers in `info`, for each row that has any and whose whole episode has just ended."""
 
 
 class EnvBatch(Protocol):
@@ -58,4 +80,8 @@ class EnvBatch(Protocol):
 
     def recv(self) -> TimeStep: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Lets the environments close, which may take a while."""
+
+    def abort(self) -> None:
+        """From any thread: ends this batch's worker processes at once. A `recv` that waits for them raises."""

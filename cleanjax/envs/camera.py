@@ -4,18 +4,22 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from cleanjax.envs import sources, vizdoom_backend
 from cleanjax.envs.batch import EnvBatch, EnvSpec
-from cleanjax.envs.games import GameBatch
-from cleanjax.envs.pools import PoolBatch
+from cleanjax.envs.copying import PicklingError
+from cleanjax.envs.envpool_backend import EnvPoolBatch, suites
+from cleanjax.envs.in_thread import InThreadBatch, close_env
+from cleanjax.envs.workers import WorkerBatch
+from cleanjax.envs.wrappers import layers
 from cleanjax.errors import UsageError
 
 DEFAULT_FPS = 30
@@ -30,43 +34,78 @@ STEPS_PER_SECOND = {
     "MiniGrid|BabyAI": 10,
     "FrozenLake|Taxi|CliffWalking|Blackjack": 4,
 }
-# Frames per second of the games themselves.
-ATARI_FPS, DOOM_FPS = 60, 35
+ATARI_FPS = 60
+NEED_OPENGL = ("envpool.mujoco", "envpool.gfootball")
 RENDER_ONCE = (
-    "import envpool, sys; e = envpool.make_gymnasium(sys.argv[1], render_mode='rgb_array'); e.reset(); e.render()"
+    "import sys; sys.path[:] = sys.argv[2:]; from cleanjax.envs.envpool_loading import load; "
+    "pool = load().make_gymnasium(sys.argv[1], render_mode='rgb_array'); pool.reset(); pool.render()"
 )
 
 
 class Camera(NamedTuple):
     batch: EnvBatch
     frame: Callable[[], np.ndarray]
+    """The picture of the last observation that `batch.recv` gave."""
     fps: float
 
 
 @contextmanager
 def open_camera(spec: EnvSpec, seed: int) -> Iterator[Camera]:
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    filmed = replace(spec, kwargs=spec.kwargs | {"render_mode": "rgb_array"})
-    with ExitStack() as stack:
-        if spec.backend == "envpool":
-            _check_opengl(spec)
-            pools = stack.enter_context(closing(PoolBatch(filmed, [seed], 1, newest_frame=False)))
-            yield Camera(pools, _checked(spec, lambda: np.asarray(pools.pool.render())[0]), _envpool_fps(spec))
-            return
-        if spec.family == "vizdoom":
-            stack.enter_context(chdir(stack.enter_context(tempfile.TemporaryDirectory())))
-        try:
-            games = stack.enter_context(closing(GameBatch(filmed, [seed])))
-        except TypeError as error:
-            if "render_mode" not in str(error):
-                raise
-            raise UsageError(f"{spec.env_id} cannot be filmed: it takes no render_mode") from None
-        env = games.games[0].env
-        fps = getattr(env, "metadata", {}).get("render_fps") or DEFAULT_FPS
-        if spec.family == "vizdoom":
-            fps = DOOM_FPS / env.unwrapped.frame_skip
-        yield Camera(games, _checked(spec, env.render), fps)
+    if spec.factory is None:
+        _check_opengl(spec)
+        filmed = replace(spec, kwargs=spec.kwargs | {"render_mode": "rgb_array"})
+        with closing(EnvPoolBatch(filmed, [seed], 1, newest_frame=False)) as pool:
+            yield Camera(pool, lambda: _picture(spec.env_id, pool.pool, batched=True), _envpool_fps(spec))
+        return
+    filmed = replace(spec, factory=partial(_make_filmable, spec.env_id, spec.factory))
+    batch: WorkerBatch | InThreadBatch
+    try:
+        # Drawing without a display takes environment variables, and only a process of its own can be given those.
+        batch = WorkerBatch(filmed, [seed], 1, _headless_environ())
+    except PicklingError:
+        batch = InThreadBatch(filmed, [seed])
+    with closing(batch):
+        fps = batch.ask(_doom_fps if spec.family == "vizdoom" else _declared_fps)
+        yield Camera(batch, partial(batch.ask, partial(_picture, spec.env_id)), fps)
+
+
+def _headless_environ() -> dict[str, str]:
+    environ = {"SDL_AUDIODRIVER": "dummy", **os.environ}
+    # Under SDL's dummy driver, highway-env draws nothing.
+    if environ.get("SDL_VIDEODRIVER", "dummy") == "dummy":
+        environ["SDL_VIDEODRIVER"] = "offscreen"
+    if sys.platform == "linux" and not environ.get("DISPLAY"):
+        environ.setdefault("MUJOCO_GL", "egl")
+    return environ
+
+
+def _make_filmable(env_id: str, factory: sources.Factory, /, **kwargs: Any) -> Any:
+    """An instance or a closure takes no `render_mode`, so it is set afterwards."""
+    try:
+        return sources.call(factory, kwargs | {"render_mode": "rgb_array"})
+    except (TypeError, UsageError) as error:
+        if "render_mode" not in str(error):
+            raise
+    env = sources.call(factory, kwargs)
+    innermost = layers(env)[-1]
+    modes = [*getattr(innermost, "metadata", {}).get("render_modes", ()), getattr(innermost, "render_mode", None)]
+    if "rgb_array" not in modes:
+        close_env(env)
+        raise UsageError(
+            f"{env_id} cannot be filmed: it takes no render_mode; "
+            "give it one, and a render() that returns an RGB array when that is 'rgb_array'"
+        )
+    with suppress(AttributeError):
+        innermost.render_mode = "rgb_array"
+    return env
+
+
+def _declared_fps(env: Any) -> float:
+    return getattr(env, "metadata", {}).get("render_fps") or DEFAULT_FPS
+
+
+def _doom_fps(env: Any) -> float:
+    return vizdoom_backend.FRAMES_PER_SECOND / env.unwrapped.frame_skip
 
 
 def _envpool_fps(spec: EnvSpec) -> float:
@@ -77,20 +116,21 @@ def _envpool_fps(spec: EnvSpec) -> float:
 
 def _check_opengl(spec: EnvSpec) -> None:
     """Without OpenGL, MuJoCo ends the process with no exception, so another process tries first."""
-    if spec.family == "mujoco":
-        trial = subprocess.run([sys.executable, "-c", RENDER_ONCE, spec.task], capture_output=True, input=b"")
-        if trial.returncode:
-            raise UsageError(f"{spec.env_id} cannot be filmed without OpenGL; on Debian: apt install libegl1 libgl1")
+    if suites()[spec.task].startswith(NEED_OPENGL):
+        command = [sys.executable, "-c", RENDER_ONCE, spec.task, *sys.path]
+        if subprocess.run(command, capture_output=True, input=b"").returncode:
+            raise UsageError(
+                f"{spec.env_id} cannot be filmed without OpenGL; "
+                "on Debian or Ubuntu: apt install libegl1 libopengl0 libgl1 libgl1-mesa-dri"
+            )
 
 
-def _checked(spec: EnvSpec, render: Callable[[], Any]) -> Callable[[], np.ndarray]:
-    def frame() -> np.ndarray:
-        try:
-            picture = np.asarray(render())
-        except (RuntimeError, gymnasium.error.Error) as error:
-            raise UsageError(f"{spec.env_id} cannot be filmed: {error or 'it does not render'}") from None
-        if picture.ndim != 3 or picture.shape[2] < 3:
-            raise UsageError(f"{spec.env_id} cannot be filmed: render() gives no RGB picture")
-        return np.array(picture[..., :3], np.uint8)
-
-    return frame
+def _picture(env_id: str, env: Any, batched: bool = False) -> np.ndarray:
+    try:
+        picture = np.asarray(env.render())
+    except (RuntimeError, gymnasium.error.Error) as error:
+        raise UsageError(f"{env_id} cannot be filmed: {str(error) or 'it does not render'}") from None
+    picture = picture[0] if batched else picture
+    if picture.ndim != 3 or picture.shape[2] < 3:
+        raise UsageError(f"{env_id} cannot be filmed: render() gives no RGB picture")
+    return np.array(picture[..., :3], np.uint8)

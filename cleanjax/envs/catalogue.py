@@ -1,4 +1,4 @@
-"""From an `--env-id` to a description and a batch of environments, in whichever back end has it."""
+"""From whatever names an environment to its description and to a batch of it, in whichever back end has it."""
 
 import difflib
 from collections.abc import Sequence
@@ -7,28 +7,44 @@ from typing import Any
 
 import gymnasium
 
-from cleanjax.envs import making, pools
+from cleanjax.envs import envpool_backend, envpool_loading, inspection, sources, vizdoom_backend
 from cleanjax.envs.batch import EnvBatch, EnvSpec
-from cleanjax.envs.games import GameBatch
+from cleanjax.envs.env_kwargs import merge_kwargs
+from cleanjax.envs.in_thread import InThreadBatch
+from cleanjax.envs.spaces import LARGE_IMAGE
 from cleanjax.envs.workers import WorkerBatch
 from cleanjax.errors import UsageError
 from cleanjax.limits import usable_cores
+from cleanjax.rl.spaces import Spaces
 
-# Images of this size and more get a convolutional network by default.
-LARGE_IMAGE = 36
+__all__ = ["bytes_per_env", "describe", "merge_kwargs", "open_envs"]
 
 
-def describe(env_id: str, kwargs: dict[str, Any] | None = None) -> EnvSpec:
-    kwargs = kwargs or {}
-    env_id = _spell(env_id)
-    if found := pools.find_task(env_id):
+def describe(
+    source: Any,
+    kwargs: dict[str, Any] | None = None,
+    *,
+    max_episode_steps: int | None = None,
+    stored: Spaces | None = None,
+    named: bool = True,
+) -> EnvSpec:
+    """`source` is an id, a `module:name`, a factory, or an instance to copy.
+
+    With the `stored` spaces of an earlier run, the environment is read as that run read it. An id that the user has
+    not `named` may come from a downloaded folder, and calls no function but the user's own.
+    """
+    kwargs = merge_kwargs(kwargs)
+    if max_episode_steps is not None and max_episode_steps < 1:
+        raise UsageError(f"--max-episode-steps must be at least 1, not {max_episode_steps}")
+    found = None
+    if isinstance(source, str) and ":" not in source and not _registered_by_user(source):
+        source = _spell(source)
+        found = envpool_backend.find_task(source)
+    if found:
         task, protocol = found
-        spec = pools.describe(env_id, task, protocol | kwargs)
+        spec = envpool_backend.describe(source, task, protocol | kwargs, max_episode_steps, stored)
     else:
-        unregistered_doom = ":" not in env_id and making.family_of(env_id) == "vizdoom"
-        spec = making.describe(env_id, f"{making.VIZDOOM_MODULE}:{env_id}" if unregistered_doom else env_id, kwargs)
-    if spec.family == "minigrid":
-        spec = replace(spec, protocol=f"{spec.protocol} (the mission text is not observed)".strip())
+        spec = inspection.describe(source, kwargs, max_episode_steps, stored, named)
     large_images = any(min(part.image_shape[:2]) >= LARGE_IMAGE for part in spec.spaces.images)
     if large_images and spec.family not in ("atari", "vizdoom"):
         return replace(spec, family="pixels")
@@ -38,24 +54,43 @@ def describe(env_id: str, kwargs: dict[str, Any] | None = None) -> EnvSpec:
 def open_envs(spec: EnvSpec, seeds: Sequence[int], workers: int | None = None, newest_frame: bool = False) -> EnvBatch:
     """One environment for each seed. `workers` are EnvPool's threads, or else processes (0: none)."""
     if spec.backend == "envpool":
-        return pools.PoolBatch(spec, seeds, workers, newest_frame)
+        return envpool_backend.EnvPoolBatch(spec, seeds, workers, newest_frame)
     if spec.family == "vizdoom":
         workers = workers or usable_cores()
-    return WorkerBatch(spec, seeds, workers) if workers else GameBatch(spec, seeds)
+    return WorkerBatch(spec, seeds, workers) if workers else InThreadBatch(spec, seeds)
+
+
+def bytes_per_env(spec: EnvSpec) -> int:
+    """The memory that one more environment takes. It is measured for EnvPool only, and is otherwise 0."""
+    return envpool_backend.bytes_per_env(spec) if spec.backend == "envpool" else 0
+
+
+def _registered_by_user(env_id: str) -> bool:
+    """The user's own Maze-v0 is not EnvPool's."""
+    if env_id not in gymnasium.registry:
+        return False
+    entry_point = gymnasium.registry[env_id].entry_point
+    if isinstance(entry_point, str):
+        return sources.is_users_module(entry_point.partition(":")[0])
+    path = sources.file_of(entry_point)
+    return path is None or sources.is_users_file(path)
 
 
 def _spell(env_id: str) -> str:
     """The registered spelling of an id that may differ from it in case."""
-    if ":" in env_id or pools.find_task(env_id) or env_id in gymnasium.registry:
+    if env_id in gymnasium.registry or envpool_backend.find_task(env_id):
         return env_id
     if env_id.lower().startswith("vizdoom"):
-        making.import_users_module(making.VIZDOOM_MODULE)
-    tasks = pools.task_names()
-    games = [task.removesuffix("-v5") for task in tasks if pools.registry.specs[task][0] == "envpool.atari"]
+        sources.import_module(vizdoom_backend.MODULE)
+    tasks = envpool_backend.suites()
+    games = [task.removesuffix("-v5") for task, package in tasks.items() if package == "envpool.atari"]
     atari = [name for game in games for name in (f"ALE/{game}-v5", f"{game}NoFrameskip-v4")]
     known = {name.lower(): name for name in (*gymnasium.registry, *atari, *reversed(tasks))}
     if env_id.lower() in known:
         return known[env_id.lower()]
     nearest = [known[name] for name in difflib.get_close_matches(env_id.lower(), known)]
     hint = f"try {' or '.join(nearest)}" if nearest else "name your own as module:Name-v0"
+    if failures := envpool_loading.failures:
+        cause = envpool_loading.remedy(next(iter(failures.values())))
+        hint += f". If it is in {' or '.join(failures)}, EnvPool cannot load that: {cause}"
     raise UsageError(f"--env-id {env_id} is not a known environment; {hint}")

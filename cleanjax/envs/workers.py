@@ -1,102 +1,154 @@
-"""Gymnasium and PettingZoo environments in worker processes, several to a worker."""
+"""Gymnasium and PettingZoo environments in worker processes, several to a worker: the trainer's side."""
 
-import os
-import signal
 import subprocess
 import sys
 import tempfile
-import traceback
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+import psutil
 
+from cleanjax.envs import worker_process
 from cleanjax.envs.batch import EnvSpec, TimeStep
-from cleanjax.envs.games import GameBatch
+from cleanjax.envs.copying import pickled
+from cleanjax.envs.worker_process import WorkerError
+
+T = TypeVar("T")
+
+# How long `close` waits for a step that is under way, and then for the environments' own `close`.
+STEP_SECONDS, CLOSE_SECONDS = 5.0, 120.0
+# The path comes first, since it may be what finds this package.
+START = f"import sys; sys.path[:] = sys.argv[3:]; import {worker_process.__name__} as worker; worker.main()"
 
 
-class WorkerError(Exception):
-    """An environment's error in a worker process, with its traceback as the message."""
+class Worker:
+    def __init__(self, own_folder: bool, environ: Mapping[str, str] | None) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="cleanjax-") if own_folder else None
+        folder = self._folder.name if self._folder else ""
+        self._connection, theirs = Pipe()
+        path = [str(Path(entry).absolute()) for entry in sys.path]
+        # A fresh interpreter, which imports neither the script nor JAX. In a session of its own, it is spared the
+        # terminal's Ctrl-C. Nothing is written to its input, whose end tells its guard that this process has gone.
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", START, str(theirs.fileno()), folder, *path],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                env=environ,
+            )
+        self._tree = worker_process.ProcessTree(psutil.Process(self._process.pid))
+        self._killing, self._killed = threading.Lock(), False
+
+    def send(self, message: Any) -> None:
+        # A worker that has died is reported by `recv`.
+        with suppress(OSError):
+            self._connection.send(message)
+
+    def recv(self) -> Any:
+        try:
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            raise WorkerError(f"an environment's worker ended with status {self._process.wait()}") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def ask_to_close(self) -> None:
+        self._tree.note_descendants()
+        self.send(None)
+
+    def wait_until_closed(self, since: float) -> None:
+        with suppress(EOFError, OSError, subprocess.TimeoutExpired):
+            # An answer that nobody has read may come first, and may be too large for the pipe.
+            while self._connection.poll(max(0, since + STEP_SECONDS - time.monotonic())):
+                if self._connection.recv() is None:
+                    self._process.wait(max(0, since + CLOSE_SECONDS - time.monotonic()))
+                    return
+
+    def kill(self) -> None:
+        # Only once: afterwards its number may belong to another process.
+        with self._killing:
+            if not self._killed:
+                self._killed = True
+                self._tree.kill()
+                self._process.wait()
+                if self._folder:
+                    self._folder.cleanup()
+
+    def release(self) -> None:
+        self.kill()
+        self._connection.close()
+        if self._process.stdin:
+            self._process.stdin.close()
 
 
 class WorkerBatch:
-    def __init__(self, spec: EnvSpec, seeds: Sequence[int], workers: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, seeds: Sequence[int], workers: int, environ: Mapping[str, str] | None = None
+    ) -> None:
         shares = np.array_split(seeds, min(workers, len(seeds)))
-        self._boundaries = np.cumsum([len(share) * spec.agents for share in shares])[:-1]
-        self._workers: list[tuple[subprocess.Popen, Connection]] = []
-        for share in shares:
-            ours, theirs = Pipe()
-            # A fresh interpreter, which imports neither the script nor JAX. In a session of its own, it
-            # is spared the terminal's Ctrl-C, and can be killed together with its children.
-            process = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-            theirs.close()
-            ours.send((sys.path, spec, share.tolist()))
-            self._workers.append((process, ours))
+        self._first_rows = np.cumsum([0, *(len(share) * spec.agents for share in shares[:-1])]).tolist()
+        self._workers: list[Worker] = []
+        self._answer: TimeStep | None = None
+        description = pickled(spec, spec.env_id)
+        try:
+            for _ in shares:
+                # ViZDoom's engines write into the working directory, and crash when two race to do so.
+                self._workers.append(Worker(spec.family == "vizdoom", environ))
+            for worker, share in zip(self._workers, shares, strict=True):
+                worker.send((description, share.tolist()))
+        except BaseException:
+            self._release()
+            raise
 
     def send(self, actions: Sequence[np.ndarray]) -> None:
-        shares = zip(*(np.split(array, self._boundaries) for array in actions), strict=True)
-        for (_, connection), share in zip(self._workers, shares, strict=True):
-            # A worker that has died is reported by `recv`.
-            with suppress(BrokenPipeError):
-                connection.send(share)
+        shares = zip(*(np.split(array, self._first_rows[1:]) for array in actions), strict=True)
+        for worker, share in zip(self._workers, shares, strict=True):
+            worker.send(share)
+        self._answer = None
 
     def recv(self) -> TimeStep:
-        steps = []
-        for process, connection in self._workers:
-            try:
-                answer = connection.recv()
-            except (EOFError, ConnectionResetError):
-                raise WorkerError(f"an environment's worker ended with status {process.wait()}") from None
-            if isinstance(answer, str):
-                raise WorkerError(f"in an environment's worker:\n{answer}")
-            steps.append(answer)
-        obs, *others, _ = zip(*steps, strict=True)
-        return TimeStep(tuple(map(np.concatenate, zip(*obs, strict=True))), *map(np.concatenate, others))
+        if self._answer is None:
+            self._answer = self._gather()
+        return self._answer
+
+    def _gather(self) -> TimeStep:
+        obs, *arrays, _, infos = zip(*(worker.recv() for worker in self._workers), strict=True)
+        info = {
+            first + row: numbers
+            for first, own in zip(self._first_rows, infos, strict=True)
+            for row, numbers in (own or {}).items()
+        }
+        step = TimeStep(tuple(map(np.concatenate, zip(*obs, strict=True))), *map(np.concatenate, arrays))
+        return step._replace(info=info) if info else step
+
+    def ask(self, question: Callable[[Any], T]) -> T:
+        """Calls `question` on the first environment, after the step that is under way."""
+        self.recv()
+        self._workers[0].send(question)
+        return self._workers[0].recv()
 
     def close(self) -> None:
-        workers, self._workers = self._workers, []
-        for _, connection in workers:
-            with suppress(OSError):
-                connection.send(None)
-        for process, _ in workers:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(timeout=2 / len(workers))
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-
-
-def serve(connection: Connection) -> None:
-    sys.path[:], spec, seeds = connection.recv()
-    with tempfile.TemporaryDirectory(prefix="cleanjax-") as scratch:
-        if spec.family == "vizdoom":
-            # Its engines write into the working directory, and crash when two race to do so.
-            os.chdir(scratch)
-        batch = None
         try:
-            batch = GameBatch(spec, seeds)
-            connection.send(batch.recv())
-            while (actions := connection.recv()) is not None:
-                batch.send(actions)
-                connection.send(batch.recv())
-        except Exception:
-            # If the trainer itself has gone, there is nobody to tell.
-            with suppress(OSError):
-                connection.send(traceback.format_exc())
+            for worker in self._workers:
+                worker.ask_to_close()
+            since = time.monotonic()
+            for worker in self._workers:
+                worker.wait_until_closed(since)
         finally:
-            if batch is not None:
-                batch.close()
+            self._release()
 
+    def abort(self) -> None:
+        for worker in self._workers:
+            worker.kill()
 
-if __name__ == "__main__":
-    # SLURM signals every process of a job. The trainer must save first, and then ends its workers.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, lambda *_: None)
-    serve(Connection(int(sys.argv[1])))
+    def _release(self) -> None:
+        for worker in self._workers:
+            worker.release()

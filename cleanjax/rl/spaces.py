@@ -1,13 +1,15 @@
 """Observation and action spaces as plain data, so that a stored policy needs no environment."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, Literal
 
 import numpy as np
+
+from cleanjax.rl.missions import encode_missions
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,12 @@ class Part:
     high: tuple[float | None, ...] = ()
     """Inclusive bounds of each element of an action or a discrete observation; None is unbounded."""
     scale: float = 1.0
-    """Brings an observation's bytes into [0, 1]."""
+    offset: float = 0.0
+    """With `scale`, brings bytes and bounded images into [0, 1], or into [-1, 1] if they can be negative."""
+    height_axis: int | None = None
+    """An image's width follows its height, and all other axes are channels. None leaves it to the shape."""
+    mission: bool = False
+    """Whether the environment gives text, of which this discrete part holds the words."""
 
     @property
     def name(self) -> str:
@@ -33,26 +40,37 @@ class Part:
         return math.prod(self.shape)
 
     @property
-    def channels_first(self) -> bool:
-        return len(self.shape) == 3 and self.shape[0] < self.shape[2]
-
-    @property
     def image_shape(self) -> tuple[int, ...]:
         """Height, width and channels, whichever order the environment uses."""
-        return (*self.shape[1:], self.shape[0]) if self.channels_first else (*self.shape, 1)[:3]
+        height, width, *channels = (self.shape[axis] for axis in self._image_axes)
+        return height, width, math.prod(channels)
+
+    @property
+    def _image_axes(self) -> tuple[int, ...]:
+        height = self.height_axis
+        if height is None:
+            # Frames come first. In a frame, so do the channels if that side is shorter than the last.
+            channels_last = len(self.shape) > 2 and self.shape[-3] >= self.shape[-1]
+            height = len(self.shape) - 2 - channels_last
+        return height, height + 1, *range(height), *range(height + 2, len(self.shape))
 
     def as_image(self, array: Any) -> Any:
-        """From `[B, *shape]`, in NumPy or JAX, to `[B, height, width, channels]`."""
-        array = array.transpose(0, 2, 3, 1) if self.channels_first else array
-        return array.reshape(array.shape[0], *self.image_shape)
+        """From `[B, *shape]`, in NumPy or JAX, to `[B, height, width, channels]`, with the oldest frame first."""
+        return array.transpose(0, *(axis + 1 for axis in self._image_axes)).reshape(array.shape[0], *self.image_shape)
 
     def rescale(self, array: Any) -> Any:
         """Floats as a network takes them when no normaliser does."""
-        return array * self.scale
+        return (array - self.offset if self.offset else array) * self.scale
 
     def stacked(self, frames: int) -> "Part":
         """The part that holds this one's last `frames` values, oldest first, as `[frames, *shape]`."""
-        return replace(self, shape=(frames, *self.shape), low=self.low * frames, high=self.high * frames)
+        return replace(
+            self,
+            shape=(frames, *self.shape),
+            low=self.low * frames,
+            high=self.high * frames,
+            height_axis=self._image_axes[0] + 1 if self.kind == "image" else None,
+        )
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -106,6 +124,28 @@ class Spaces:
     @property
     def images(self) -> list[Part]:
         return [part for part in self.observation if part.kind == "image"]
+
+    def arrays(self, obs: Any) -> tuple[np.ndarray, ...]:
+        """From a batch of observations in the environment's own structure to one array for each part."""
+        arrays = []
+        for part in self.observation:
+            value = reduce(getitem, part.path, obs)
+            if part.mission:
+                value = encode_missions(value)
+            elif part.kind == "mask" and isinstance(value, tuple | Mapping):
+                value = np.hstack([np.reshape(piece, (len(piece), -1)) for piece in self.mask_pieces(value)])
+            arrays.append(np.asarray(value, part.dtype))
+        return tuple(arrays)
+
+    def mask_pieces(self, mask: Any) -> list[Any]:
+        """The arrays in a mask that is nested like the action, in the order of the choices."""
+        if isinstance(mask, Mapping):
+            pieces = flatten([part for part in self.action if part.kind == "discrete"], mask)
+        elif isinstance(mask, tuple):
+            pieces = mask
+        else:
+            return [] if mask is None else [mask]
+        return [array for piece in pieces for array in self.mask_pieces(piece)]
 
     def decode(self, action: Any) -> list[Any]:
         """Turns `[B, action size]`, in NumPy or JAX, into each action part's values within its bounds."""
