@@ -93,10 +93,11 @@ def _checked_mask(spaces: Spaces, part: Part, mask: Any) -> np.ndarray:
     """No mask means that every action is legal."""
     if mask is None:
         return np.ones(part.shape, bool)
-    if not isinstance(mask, np.ndarray):
+    if isinstance(mask, list) and all(map(np.isscalar, mask[:1])):
+        mask = np.array(mask)
+    elif not isinstance(mask, np.ndarray):
         try:
-            pieces = spaces.mask_pieces(tuple(mask) if isinstance(mask, list) else mask)
-            mask = np.concatenate([np.ravel(piece) for piece in pieces])
+            mask = np.concatenate(spaces.mask_pieces(tuple(mask) if isinstance(mask, list) else mask), axis=None)
         except (KeyError, IndexError, TypeError, ValueError):
             raise ContractError(
                 f"the environment gave {_shown(mask)} as its mask, but a mask is nested like the action space; "

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ BOOKKEEPING = re.compile(
 )
 SET_BY_THE_TRAINER = {"num_envs", "batch_size", "num_threads", "seed", "env_seed", "max_num_players"}
 PROBE_ENVS = 16
+TAXI = "Taxi-v3"
 
 _filtering = threading.Lock()
 
@@ -90,11 +92,12 @@ def describe(
     # Atari that has lives left.
     if max_episode_steps and (family == "atari" or max_episode_steps > config["max_episode_steps"] > 0):
         kwargs = kwargs | {"max_episode_steps": max_episode_steps}
+    masked = task == TAXI or any(f"info:{key}" in spec.state_array_spec for key in MASK_KEYS)
     with _without_bounds_warning():
         declared = Declared(
             spec.gymnasium_observation_space,
             spec.gymnasium_action_space,
-            "info" if any(f"info:{key}" in spec.state_array_spec for key in MASK_KEYS) else "none",
+            "info" if masked else "none",
             minigrid=family == "minigrid",
             mission_varies=bool(VARYING_MISSIONS.match(task)) if family == "minigrid" else None,
         )
@@ -154,6 +157,15 @@ def _make_pool(spec: EnvSpec, **settings: Any) -> Any:
     return pool
 
 
+@cache
+def _taxi_masks() -> np.ndarray:
+    """The legal actions in each state, which EnvPool 1.2.5 does not report."""
+    from gymnasium.envs.toy_text.taxi import TaxiEnv
+
+    taxi = TaxiEnv()
+    return np.array([taxi.action_mask(state) for state in range(taxi.observation_space.n)], bool)
+
+
 def bytes_per_env(spec: EnvSpec) -> int:
     """Measured on a second small pool, since the first also loads whatever all of them share."""
     pools, resident = [], []
@@ -195,7 +207,10 @@ class EnvPoolBatch:
         return TimeStep(arrays, reward, terminated, truncated, ~done, info["reward"], game_over, restarted)
 
     def _arrays(self, obs: Any, info: dict[str, Any]) -> tuple[np.ndarray, ...]:
-        return self._spaces.arrays({"observation": obs, MASK_KEY: mask_in(info)} if self._mask_in_info else obs)
+        if self._mask_in_info:
+            mask = mask_in(info)
+            obs = {"observation": obs, MASK_KEY: _taxi_masks()[obs] if mask is None else mask}
+        return self._spaces.arrays(obs)
 
     def _apply_limit(
         self, arrays: tuple[np.ndarray, ...], reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
@@ -214,9 +229,9 @@ class EnvPoolBatch:
         if self._result_names is None:
             scalars = (name for name, column in named_values(info) if np.shape(column) == done.shape)
             self._result_names = [name for name in scalars if not BOOKKEEPING.fullmatch(name)]
-        if not self._result_names or not done.any():
+        if not self._result_names or not (rows := done.nonzero()[0]).size:
             return None
-        rows, columns = np.flatnonzero(done), dict(named_values(info))
+        columns = dict(named_values(info))
         table = np.array([columns[name][rows] for name in self._result_names], float).T.tolist()
         return {
             row: {name: value for name, value in zip(self._result_names, values, strict=True) if math.isfinite(value)}

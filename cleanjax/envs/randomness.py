@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from cleanjax.envs.wrappers import layers
 
@@ -69,7 +70,7 @@ class Turn:
                     self._changed.wait(patience)
             self._since: float = time.monotonic()
             self._thread: threading.Thread = threading.current_thread()
-            self._callers = random.getstate(), np.random.get_bit_generator(), np.random.get_state(legacy=False)
+            self._callers = random.getstate(), get_bit_generator(), np.random.get_state(legacy=False)
             Turn._holder = self
         return self
 
@@ -78,7 +79,7 @@ class Turn:
             self.__enter__()
         self._since = time.monotonic()
         random.setstate(own.python)
-        np.random.set_bit_generator(own.numpy)
+        set_bit_generator(own.numpy)
         result = function(*args)
         own.python = random.getstate()
         return result
@@ -92,7 +93,7 @@ class Turn:
             if Turn._holder is self:
                 python, bit_generator, numpy = self._callers
                 random.setstate(python)
-                np.random.set_bit_generator(bit_generator)
+                set_bit_generator(bit_generator)
                 # Normal numbers are made in pairs, and changing the generator drops the one that was kept.
                 if numpy["has_gauss"]:
                     np.random.set_state(numpy)

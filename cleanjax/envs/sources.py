@@ -39,7 +39,7 @@ def factory_of(source: Any) -> Factory:
         return partial(copy_of, copy_of(source))
     if not callable(source):
         raise UsageError(
-            f"an environment is an id, a function that makes one, or an instance to copy, not a {type(source).__name__}"
+            f"an environment is an id, a function that makes one, or an instance to copy, not {source!r:.60}"
         )
     return source
 
@@ -134,7 +134,8 @@ def file_of(value: Any) -> Path | None:
     """Where a module, a function, a class or an object's class is defined. A notebook's cells have no file."""
     while isinstance(value, partial):
         value = value.func
-    defined = value if inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value) else type(value)
+    is_code = inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value)
+    defined: Any = value if is_code else type(value)
     try:
         path = Path(inspect.getfile(inspect.unwrap(defined))).resolve()
     except (TypeError, OSError):

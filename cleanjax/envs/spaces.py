@@ -162,8 +162,9 @@ def _observation_part(path: Path, space: spaces.Space, old_rules: bool) -> Part:
         return replace(part, kind="image")
     low, high = float(space.low.min()), float(space.high.max())
     bounded = -LARGEST_BOUND < low < high < LARGEST_BOUND
-    # A table of features is not a picture: it is small, or its columns have their own bounds or none.
-    if len(shape) == 2 and not (side >= LARGE_IMAGE and bounded and space.high.min() == high):
+    # A table is not a picture: it is small, its columns have their own bounds or none, or it holds a graph's edges.
+    edges = space.dtype.kind != "f" and high - low == 1
+    if len(shape) == 2 and (side < LARGE_IMAGE or not bounded or space.high.min() < high or edges):
         return part
     if not bounded:
         return replace(part, kind="image")

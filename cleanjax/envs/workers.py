@@ -64,13 +64,18 @@ class Worker:
         self._tree.note_descendants()
         self.send(None)
 
-    def wait_until_closed(self, since: float) -> None:
-        with suppress(EOFError, OSError, subprocess.TimeoutExpired):
+    def starts_closing(self, deadline: float) -> bool:
+        with suppress(EOFError, OSError):
             # An answer that nobody has read may come first, and may be too large for the pipe.
-            while self._connection.poll(max(0, since + STEP_SECONDS - time.monotonic())):
+            while self._connection.poll(max(0, deadline - time.monotonic())):
                 if self._connection.recv() is None:
-                    self._process.wait(max(0, since + CLOSE_SECONDS - time.monotonic()))
-                    return
+                    return True
+        return False
+
+    def end_by(self, deadline: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(0, deadline - time.monotonic()))
+        self.kill()
 
     def kill(self) -> None:
         # Only once: afterwards its number may belong to another process.
@@ -126,8 +131,8 @@ class WorkerBatch:
             for first, own in zip(self._first_rows, infos, strict=True)
             for row, numbers in (own or {}).items()
         }
-        step = TimeStep(tuple(map(np.concatenate, zip(*obs, strict=True))), *map(np.concatenate, arrays))
-        return step._replace(info=info) if info else step
+        joined = tuple(map(np.concatenate, zip(*obs, strict=True)))
+        return TimeStep._make([joined, *map(np.concatenate, arrays), None, info or None])
 
     def ask(self, question: Callable[[Any], T]) -> T:
         """Calls `question` on the first environment, after the step that is under way."""
@@ -139,9 +144,9 @@ class WorkerBatch:
         try:
             for worker in self._workers:
                 worker.ask_to_close()
-            since = time.monotonic()
-            for worker in self._workers:
-                worker.wait_until_closed(since)
+            now = time.monotonic()
+            for worker in [worker for worker in self._workers if worker.starts_closing(now + STEP_SECONDS)]:
+                worker.end_by(now + CLOSE_SECONDS)
         finally:
             self._release()
 

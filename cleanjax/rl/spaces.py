@@ -132,10 +132,18 @@ class Spaces:
             value = reduce(getitem, part.path, obs)
             if part.mission:
                 value = encode_missions(value)
-            elif part.kind == "mask" and isinstance(value, tuple | Mapping):
-                value = np.hstack([np.reshape(piece, (len(piece), -1)) for piece in self.mask_pieces(value)])
+            elif part.kind == "mask" and len(part.shape) == 1:
+                value = self._flat_masks(value)
             arrays.append(np.asarray(value, part.dtype))
         return tuple(arrays)
+
+    def _flat_masks(self, masks: Any) -> Any:
+        """A batch of nested masks comes as a nest of batches, or, in a vector environment's `info`, as rows."""
+        if isinstance(masks, tuple | Mapping):
+            return np.hstack([np.reshape(piece, (len(piece), -1)) for piece in self.mask_pieces(masks)])
+        if len(masks) and (isinstance(masks[0], tuple | Mapping) or np.ndim(masks[0]) > 1):
+            return [np.concatenate(self.mask_pieces(row), axis=None) for row in masks]
+        return masks
 
     def mask_pieces(self, mask: Any) -> list[Any]:
         """The arrays in a mask that is nested like the action, in the order of the choices."""
