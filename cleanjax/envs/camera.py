@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ import gymnasium
 import numpy as np
 
 from cleanjax.envs import sources, vizdoom_backend
-from cleanjax.envs.batch import EnvBatch, EnvSpec
+from cleanjax.envs.batch import EnvBatch, EnvSpec, TimeStep
+from cleanjax.envs.catalogue import describe
 from cleanjax.envs.copying import PicklingError
 from cleanjax.envs.envpool_backend import EnvPoolBatch, suites
 from cleanjax.envs.in_thread import InThreadBatch, close_env
@@ -31,11 +32,16 @@ STEPS_PER_SECOND = {
     "Swimmer|InvertedPendulum": 25,
     "Ant|HalfCheetah|Pusher|InvertedDoublePendulum": 20,
     "Acrobot": 15,
-    "MiniGrid|BabyAI": 10,
+    "MiniGrid|BabyAI|gfootball": 10,
     "FrozenLake|Taxi|CliffWalking|Blackjack": 4,
 }
 ATARI_FPS = 60
-NEED_OPENGL = ("envpool.mujoco", "envpool.gfootball")
+# EnvPool draws none of its toy tasks. These are the same tasks in Gymnasium.
+DRAWN_BY_GYMNASIUM = {
+    "Taxi-v3": "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3",
+    "CliffWalking-v0": "CliffWalking-v1",
+    **{name: name for name in ("Taxi-v4", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1")},
+}
 RENDER_ONCE = (
     "import sys; sys.path[:] = sys.argv[2:]; from cleanjax.envs.envpool_loading import load; "
     "pool = load().make_gymnasium(sys.argv[1], render_mode='rgb_array'); pool.reset(); pool.render()"
@@ -49,15 +55,45 @@ class Camera(NamedTuple):
     fps: float
 
 
+class MinimapBatch(EnvPoolBatch):
+    """EnvPool does not draw its football, but the observation has a plane for each team and one for the ball."""
+
+    def recv(self) -> TimeStep:
+        self._step = super().recv()
+        return self._step
+
+    def minimap(self) -> np.ndarray:
+        return self._step.obs[0][0, ..., :3].repeat(6, 0).repeat(6, 1)
+
+
+def open_camera(spec: EnvSpec, seed: int) -> AbstractContextManager[Camera]:
+    if spec.factory is not None:
+        return _python_camera(spec, spec.factory, seed)
+    if spec.task in DRAWN_BY_GYMNASIUM and not spec.kwargs.keys() - {"max_episode_steps"}:
+        twin = f"gymnasium:{DRAWN_BY_GYMNASIUM[spec.task]}"
+        return open_camera(
+            describe(twin, spec.kwargs, max_episode_steps=spec.max_episode_steps, stored=spec.spaces), seed
+        )
+    return _envpool_camera(spec, seed)
+
+
 @contextmanager
-def open_camera(spec: EnvSpec, seed: int) -> Iterator[Camera]:
-    if spec.factory is None:
-        _check_opengl(spec)
-        filmed = replace(spec, kwargs=spec.kwargs | {"render_mode": "rgb_array"})
-        with closing(EnvPoolBatch(filmed, [seed], 1, newest_frame=False)) as pool:
-            yield Camera(pool, lambda: _picture(spec.env_id, pool.pool, batched=True), _envpool_fps(spec))
+def _envpool_camera(spec: EnvSpec, seed: int) -> Iterator[Camera]:
+    suite = suites()[spec.task]
+    if suite == "envpool.gfootball":
+        with closing(MinimapBatch(spec, [seed], 1, newest_frame=False)) as football:
+            yield Camera(football, football.minimap, _envpool_fps(spec))
         return
-    filmed = replace(spec, factory=partial(_make_filmable, spec.env_id, spec.factory))
+    if suite.startswith("envpool.mujoco"):
+        _check_opengl(spec)
+    filmed = replace(spec, kwargs=spec.kwargs | {"render_mode": "rgb_array"})
+    with closing(EnvPoolBatch(filmed, [seed], 1, newest_frame=False)) as batch:
+        yield Camera(batch, lambda: _picture(spec.env_id, batch.pool, batched=True), _envpool_fps(spec))
+
+
+@contextmanager
+def _python_camera(spec: EnvSpec, factory: sources.Factory, seed: int) -> Iterator[Camera]:
+    filmed = replace(spec, factory=partial(_make_filmable, spec.env_id, factory))
     batch: WorkerBatch | InThreadBatch
     try:
         # Drawing without a display takes environment variables, and only a process of its own can be given those.
@@ -116,13 +152,12 @@ def _envpool_fps(spec: EnvSpec) -> float:
 
 def _check_opengl(spec: EnvSpec) -> None:
     """Without OpenGL, MuJoCo ends the process with no exception, so another process tries first."""
-    if suites()[spec.task].startswith(NEED_OPENGL):
-        command = [sys.executable, "-c", RENDER_ONCE, spec.task, *sys.path]
-        if subprocess.run(command, capture_output=True, input=b"").returncode:
-            raise UsageError(
-                f"{spec.env_id} cannot be filmed without OpenGL; "
-                "on Debian or Ubuntu: apt install libegl1 libopengl0 libgl1 libgl1-mesa-dri"
-            )
+    command = [sys.executable, "-c", RENDER_ONCE, spec.task, *sys.path]
+    if subprocess.run(command, capture_output=True, input=b"").returncode:
+        raise UsageError(
+            f"{spec.env_id} cannot be filmed without OpenGL; "
+            "on Debian or Ubuntu: apt install libegl1 libopengl0 libgl1 libgl1-mesa-dri"
+        )
 
 
 def _picture(env_id: str, env: Any, batched: bool = False) -> np.ndarray:

@@ -52,7 +52,6 @@ BOOKKEEPING = re.compile(
 )
 SET_BY_THE_TRAINER = {"num_envs", "batch_size", "num_threads", "seed", "env_seed", "max_num_players"}
 PROBE_ENVS = 16
-TAXI = "Taxi-v3"
 
 _filtering = threading.Lock()
 
@@ -92,7 +91,7 @@ def describe(
     # Atari that has lives left.
     if max_episode_steps and (family == "atari" or max_episode_steps > config["max_episode_steps"] > 0):
         kwargs = kwargs | {"max_episode_steps": max_episode_steps}
-    masked = task == TAXI or any(f"info:{key}" in spec.state_array_spec for key in MASK_KEYS)
+    masked = task == "Taxi-v3" or any(f"info:{key}" in spec.state_array_spec for key in MASK_KEYS)
     with _without_bounds_warning():
         declared = Declared(
             spec.gymnasium_observation_space,
