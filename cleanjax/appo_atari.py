@@ -6,7 +6,6 @@ and is clipped to stay near the target. With --no-vtrace and --target-update-per
 Factory's variant, anchored at the policy that each update starts from.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,46 +18,55 @@ from cleanjax.training import (
     LEARNERS,
     Actors,
     Agent,
+    Argv,
     Arrays,
+    CoreFactory,
+    Count,
     EncoderFactory,
+    Fraction,
+    Index,
     Learner,
     Policy,
+    Positive,
     Replay,
+    Result,
     Rollout,
     Settings,
     State,
+    Weight,
     average,
+    by_family,
     global_devices,
     local_devices,
     publish,
+    reusing,
     start_run,
 )
 
 
-# The defaults of the environment's family, in presets/appo.toml, override these.
 @dataclass(frozen=True)
 class Args(Settings):
     """APPO."""
 
-    update_epochs: int = 2
+    update_epochs: Count = by_family(2)
     """The passes over each rollout. Each starts from new value targets."""
     vtrace: bool = True
     """Take advantages from V-trace, and not from GAE."""
-    gae_lambda: float = 0.95
+    gae_lambda: Fraction = by_family(0.95)
     """The lambda of V-trace or GAE."""
-    target_update_period: int = 2
+    target_update_period: Index = 2
     """The updates between refreshes of the target network; 0 keeps none."""
-    norm_adv: bool = True
+    norm_adv: bool = by_family(True)
     """Standardise the advantages of each minibatch."""
-    clip_coef: float = 0.3
+    clip_coef: Positive = 0.3
     """How far the probability ratio may move from 1."""
-    value_clip: float | None = None
+    value_clip: Positive | None = None
     """How far the value may move within a pass."""
     kl_penalty: bool = False
     """Add the KL from the target policy to the loss, with a coefficient that adapts."""
-    kl_coef: float = 1.0
+    kl_coef: Weight = 1.0
     """The penalty's starting coefficient."""
-    kl_target: float = 0.01
+    kl_target: Positive = 0.01
     """The KL that the penalty's coefficient aims for."""
 
 
@@ -118,12 +126,14 @@ def initial_extras(args: Args, policy: Policy) -> Arrays:
     return {"target": target, "target_refreshes": 0, "kl_coef": args.kl_coef, "rate_scale": 1.0}
 
 
-def adapt(args: Args, state: State, update: int, kl: float) -> State:
-    """After an update: the coefficients follow the KL, and the target network is refreshed when due."""
+def adapt(args: Args, state: State, update: int, kls: dict[str, float]) -> State:
+    """After an update: the coefficients follow their KLs, and the target network is refreshed when due."""
     extras = state.extras
-    state = state.with_extras(rate_scale=losses.adapt_rate_scale(extras["rate_scale"], kl, args.adaptive_lr_kl))
+    if args.adaptive_lr_kl is not None:
+        scale = losses.adapt_rate_scale(extras["rate_scale"], kls["update_kl"], args.adaptive_lr_kl)
+        state = state.with_extras(rate_scale=scale)
     if args.kl_penalty:
-        kl_coef = losses.follow_kl(extras["kl_coef"], kl, args.kl_target, too_high=1.5, too_low=0.5)
+        kl_coef = losses.follow_kl(extras["kl_coef"], kls["target_kl"], args.kl_target, too_high=1.5, too_low=0.5)
         # Without a floor it could never climb back.
         state = state.with_extras(kl_coef=max(kl_coef, 1e-6))
     if args.target_update_period and update % args.target_update_period == 0:
@@ -132,21 +142,21 @@ def adapt(args: Args, state: State, update: int, kl: float) -> State:
     return state
 
 
-def main(argv: Sequence[str] | None = None, encoder: EncoderFactory | None = None) -> None:
-    with start_run(Args, argv, defaults="appo", script=__file__, encoder=encoder) as run:
+def main(argv: Argv = None, encoder: EncoderFactory | None = None, core: CoreFactory | None = None) -> Result:
+    with start_run(Args, argv, defaults="appo", script=__file__, encoder=encoder, core=core) as run:
         args = run.args
         actor_devices = local_devices(args.actor_device_ids)
         learner_devices = global_devices(args.learner_device_ids)
 
         # Every learner device holds the whole policy (axis None) and its own environments' steps (axis 0).
-        pmap = partial(jax.pmap, axis_name=LEARNERS, devices=learner_devices)
+        pmap = partial(reusing(jax.pmap), axis_name=LEARNERS, devices=learner_devices)
         prepare = pmap(partial(make_targets, args), in_axes=(None, 0, 0, 0), out_axes=(None, 0))
         learner = Learner(run, pmap, partial(loss, args, run.agent), "advantage" if args.norm_adv else None)
         state = learner.initial_state(partial(initial_extras, args))
 
         def update(state: State, rollout: Rollout, coefs: dict[str, float]) -> tuple[State, dict[str, float]]:
             state, rollout = learner.normalise(state, rollout)
-            current = learner.replay(state.policy, rollout)
+            start = current = learner.replay(state.policy, rollout)
             # A target that is refreshed after every update is the current policy, and needs no copy.
             target = current if state.extras["target"] is None else learner.replay(state.extras["target"], rollout)
             coefs = coefs | {"kl_coef": state.extras["kl_coef"] * args.kl_penalty}
@@ -160,7 +170,11 @@ def main(argv: Sequence[str] | None = None, encoder: EncoderFactory | None = Non
                 epochs.append(metrics)
 
             metrics = average(epochs) | {"charts/kl_coef": coefs["kl_coef"]}
-            state = adapt(args, state, run.progress.update + 1, metrics["approx_kl"])
+            metrics["explained_variance"] = learner.explained_variance(current.value, targets["value_target"], rollout)
+            if args.adaptive_lr_kl is not None or args.kl_penalty:
+                end = learner.replay(state.policy, rollout)
+                metrics |= {"update_kl": learner.kl(start, end, rollout), "target_kl": learner.kl(target, end, rollout)}
+            state = adapt(args, state, run.progress.update + 1, metrics)
             return state, metrics | {"stats/target_refreshes": state.extras["target_refreshes"]}
 
         actors = Actors(run, actor_devices)
@@ -174,7 +188,7 @@ def main(argv: Sequence[str] | None = None, encoder: EncoderFactory | None = Non
             state, metrics = (state, {}) if args.sampler_only else update(state, rollout, coefs)
             run.record(state, coefs, metrics)
 
-    publish(run)
+    return publish(run)
 
 
 if __name__ == "__main__":

@@ -56,6 +56,11 @@ def in_package(path: Path) -> bool:
     return path.is_relative_to(PACKAGE)
 
 
+def is_own(path: Path) -> bool:
+    """Whether it is the user's: neither cleanjax's nor an installed library's."""
+    return not in_package(path) and not _is_library(path)
+
+
 def _is_library(path: Path) -> bool:
     return path.is_relative_to(STANDARD_LIBRARY) or bool({"site-packages", "dist-packages"} & set(path.parts))
 

@@ -16,6 +16,10 @@ import psutil
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from cleanjax.cli.flags import parse_flags
+from cleanjax.run.configure import configure
+from cleanjax.run.request import Request, Script
+from cleanjax.run.signals import Signals
 from cleanjax.storage import checkpoints
 
 TESTS = Path(__file__).parent
@@ -64,6 +68,13 @@ class Folder:
 def train(algorithm, flags, folder="run"):
     script(algorithm).main([*shlex.split(flags), "--run-dir", str(folder)])
     return Folder(folder)
+
+
+def planned(algorithm, flags, args_class=None):
+    """What a command would run with, without running it."""
+    module, words = script(algorithm), shlex.split(flags)
+    described = Script(args_class or module.Args, algorithm, Path(module.__file__), None, None)
+    return configure(described, Request(parse_flags(described.args_class, words), Signals(()), words))
 
 
 def exit_status(function, *args):

@@ -4,15 +4,17 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from cleanjax.errors import UsageError, exit_on_plain_error
+from cleanjax.cli import process
+from cleanjax.errors import UsageError
 
 COMMANDS = {
     "ppo": ("ppo_impala_atari:main", "Train with PPO."),
     "impala": ("impala_atari:main", "Train with IMPALA."),
     "appo": ("appo_atari:main", "Train with APPO."),
+    "resume": ("cli.resume_command:main", "Go on with a run, or extend it, with its own settings."),
     "eval": ("cli.policy_commands:eval_command", "Score a run's policy."),
     "record": ("cli.policy_commands:record_command", "Film a run's policy."),
-    "export": ("cli.policy_commands:export_command", "Write a run's policy as one file that needs only JAX."),
+    "export": ("cli.policy_commands:export_command", "Write a run's policy as one file, for JAX or ONNX."),
     "benchmark": ("benchmark.launcher:main", "Run seeds and sweeps, here or on SLURM."),
     "report": ("benchmark.report:main", "Make tables and curves from run folders."),
 }
@@ -24,11 +26,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         rows = "\n".join(f"  {command:<11}{summary}" for command, (_, summary) in COMMANDS.items())
         print(f"usage: cleanjax COMMAND [--help] ...\n\n{rows}")
         return
-    with exit_on_plain_error():
+    with process.command():
         if name not in COMMANDS:
             raise UsageError(f"{name!r} is not a command; try {', '.join(COMMANDS)}")
         module, _, function = COMMANDS[name][0].partition(":")
-        try:
-            sys.exit(getattr(importlib.import_module(f"cleanjax.{module}"), function)(rest))
-        except KeyboardInterrupt:
-            sys.exit(130)
+        getattr(importlib.import_module(f"cleanjax.{module}"), function)(rest)
+    sys.exit()

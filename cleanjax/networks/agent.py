@@ -1,23 +1,24 @@
 """The network with its normalisers: pure functions of a `Policy`, shared by actors, learners and evaluation."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from cleanjax.networks.actor_critic import ActorCritic, EncoderFactory, Output, memory_size
-from cleanjax.networks.encoders import Arithmetic, Encoder, fold_image
+from cleanjax.networks.actor_critic import ActorCritic, CoreFactory, EncoderFactory, Output
+from cleanjax.networks.encoders import Arithmetic, Encoder, fold_image, unfold_image
+from cleanjax.networks.frames import stacked_spaces
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.normalisers import Moments
+from cleanjax.rl.programs import full_precision, reusing
+from cleanjax.rl.rewards import RewardRule
 from cleanjax.rl.rollout import Rollout
 from cleanjax.rl.spaces import Part, Spaces
 from cleanjax.rl.state import Policy
-
-NORMALISED_REWARD_CLIP = 10.0
 
 
 class Agent:
@@ -26,81 +27,110 @@ class Agent:
         settings: NetworkSettings,
         spaces: Spaces,
         encoder: EncoderFactory | None = None,
+        core: CoreFactory | None = None,
         arithmetic: Arithmetic | None = None,
     ) -> None:
-        """`encoder` replaces the built-in one. The default arithmetic suits every platform."""
-        self.settings, self.spaces, self.own_encoder = settings, spaces, encoder
-        self.memory_size = memory_size(settings)
-        built_in = partial(Encoder, settings, spaces, arithmetic or Arithmetic())
-        self.network = ActorCritic(settings, spaces, encoder or built_in)
+        """`encoder` and `core` replace the built-in ones. The default arithmetic suits every platform."""
+        self.settings = settings = NetworkSettings.among(vars(settings))
+        self.env_spaces, self.own_encoder, self.own_core = spaces, encoder, core
+        self.spaces = stacked_spaces(spaces, settings.frame_stack)
+        self.rewards = RewardRule(settings.reward_scale, settings.reward_clip)
+        arithmetic = arithmetic or Arithmetic()
+        self.traced = settings, spaces, encoder, core, jnp.dtype(arithmetic.dtype), arithmetic.patches
+        self._folded_for = "mlp" if encoder else settings.network
+        built_in = partial(Encoder, settings, self.spaces, arithmetic)
+        self.network = ActorCritic(settings, self.spaces, _factory(encoder) or built_in, _factory(core))
+
+    @cached_property
+    def shapes(self) -> tuple[Policy, Array | None]:
+        """Those of a policy, and of a batch's carry."""
+        return reusing(jax.jit)(self._build).eval_shape(jax.eval_shape(jax.random.key, 0))
+
+    @property
+    def carry_size(self) -> int:
+        return self.shapes[1].shape[1] if self.settings.recurrent and self.shapes[1] is not None else 0
 
     def init(self, key: Array) -> Policy:
-        settings = self.settings
-        obs = self.observe([jnp.zeros((1, *part.shape), part.dtype) for part in self.spaces.observation])
-        obs_moments = {
-            part.name: Moments.empty(_numbers(part, array).shape[1:])
-            for part, array in zip(self.spaces.observation, obs, strict=True)
-            if settings.normalize_obs and part.kind != "mask"
-        }
-        row, memory, valid = jax.tree.map(lambda x: x[None], (obs, self.blank_memory(1), jnp.ones(1, bool)))
-        return Policy(
-            params=self.network.init(key, *self._inputs(obs_moments, row), memory, valid)["params"],
-            obs_moments=obs_moments,
-            return_moments=Moments.empty() if settings.normalize_reward else None,
-            value_moments=Moments.empty() if settings.normalize_value else None,
-        )
-
-    def blank_memory(self, batch: int) -> Any:
-        return np.zeros((batch, self.memory_size), np.float32) if self.memory_size else None
+        return self._build(key)[0]
 
     def observe(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         """`[B, ...]` arrays as rollouts store them: images as the encoder takes them, all else flat."""
+        return tuple(
+            fold_image(self._folded_for, part.as_image(array.reshape(array.shape[0], *part.shape)))
+            if part.kind == "image"
+            else array.reshape(array.shape[0], part.size)
+            for part, array in zip(self.spaces.observation, arrays, strict=True)
+        )
 
-        def stored(part: Part, array: Array) -> Array:
-            if part.kind != "image":
-                return array.reshape(array.shape[0], part.size)
-            array = jnp.moveaxis(array, 1, -1) if part.channels_first else array
-            array = array.reshape(array.shape[0], *part.image_shape)
-            return array if self.own_encoder else fold_image(self.settings.network, array)
+    def step(self, policy: Policy, obs: Sequence[Array], carry: Array | None, live: Array) -> Output:
+        """One `[B, ...]` step. The carry of an environment that is not `live` comes back cleared."""
+        out = self.apply(policy, *jax.tree.map(lambda x: x[None], (tuple(obs), carry, live)))
+        return jax.tree.map(lambda x: x[0], out._replace(carry=None))._replace(carry=out.carry)
 
-        return tuple(stored(part, array) for part, array in zip(self.spaces.observation, arrays, strict=True))
+    def unroll(self, policy: Policy, rollout: Rollout, observations: Mapping[str, Array] | None = None) -> Output:
+        """The policy's view of `[T, B]` stored steps, or of changed `observations` in place of theirs."""
+        obs = rollout.obs
+        if observations is not None:
+            obs = tuple(
+                _over_steps(partial(fold_image, self._folded_for), observations[part.name])
+                if part.kind == "image"
+                else observations[part.name].reshape(*rollout.valid.shape, part.size)
+                for part in self.spaces.observation
+            )
+        return self.apply(policy, obs, rollout.carry, rollout.valid)
 
-    def step(self, policy: Policy, obs: Sequence[Array], memory: Array | None, live: Array) -> Output:
-        """One `[B, ...]` step. The memory of an environment that is not `live` comes back cleared."""
-        out = self.apply(policy, *jax.tree.map(lambda x: x[None], (tuple(obs), memory, live)))
-        return jax.tree.map(lambda x: x[0], out._replace(memory=None))._replace(memory=out.memory)
+    def observations(self, rollout: Rollout) -> dict[str, Array]:
+        """Each part's `[T, B, ...]` values as the environment gave them, with images as height, width, channels."""
+        return {
+            part.name: self._unfolded(part, array)
+            if part.kind == "image"
+            else array.reshape(*rollout.valid.shape, *part.shape)
+            for part, array in zip(self.spaces.observation, rollout.obs, strict=True)
+        }
 
-    def unroll(self, policy: Policy, rollout: Rollout) -> Output:
-        """The policy's view of `[T, B]` stored steps."""
-        return self.apply(policy, rollout.obs, rollout.memory, rollout.valid)
+    def inputs(self, policy: Policy, rollout: Rollout) -> dict[str, Array]:
+        """Each part's `[T, B, ...]` floats as an encoder gets them: one-hot if discrete, and scaled or normalised."""
+        flat, _ = self._inputs(policy.obs_moments, rollout.obs)
+        inputs = {name: x.reshape(*rollout.valid.shape, *x.shape[1:]) for name, x in flat.items()}
+        return inputs | {part.name: self._unfolded(part, inputs[part.name]) for part in self.spaces.images}
 
-    def normalise(self, policy: Policy, rollout: Rollout) -> tuple[Policy, Array]:
-        """Lets the normalisers see a rollout, under the learners' `pmap`. Also returns its scaled rewards."""
-        obs_moments, return_moments, reward = dict(policy.obs_moments), policy.return_moments, rollout.reward
-        for part, array in zip(self.spaces.observation, rollout.obs, strict=True):
-            if part.name in obs_moments:
-                obs_moments[part.name] = obs_moments[part.name].merge(Moments.of(_numbers(part, array), rollout.valid))
-        if return_moments is not None and rollout.discounted_return is not None:
-            return_moments = return_moments.merge(Moments.of(rollout.discounted_return, rollout.valid))
-            reward = jnp.clip(reward / return_moments.std, -NORMALISED_REWARD_CLIP, NORMALISED_REWARD_CLIP)
-        return policy._replace(obs_moments=obs_moments, return_moments=return_moments), reward
+    def track_observations(self, policy: Policy, rollout: Rollout) -> Policy:
+        """Lets the observations' normalisers see a rollout, under the learners' `pmap`."""
+        moments = {
+            part.name: policy.obs_moments[part.name].merge(Moments.of(_numbers(part, array), rollout.valid))
+            for part, array in zip(self.spaces.observation, rollout.obs, strict=True)
+            if part.name in policy.obs_moments
+        }
+        return policy._replace(obs_moments=moments)
 
     def encode_action(self, action: Array) -> Array:
         """A rollout's actions as a network's input: each choice one-hot, then the continuous values."""
         chosen = [jax.nn.one_hot(action[..., i].astype(jnp.int32), n) for i, n in enumerate(self.spaces.choices)]
         return jnp.concatenate([*chosen, action[..., len(chosen) :]], -1)
 
-    def in_reward_units(self, policy: Policy, value: Array) -> Array:
-        unit = 1.0 if policy.return_moments is None else policy.return_moments.std
-        return value * unit / self.settings.reward_scale
-
-    def apply(self, policy: Policy, obs: Sequence[Array], memory: Array | None, valid: Array) -> Output:
-        """On `[T, B, ...]` arrays."""
-        out = self.network.apply({"params": policy.params}, *self._inputs(policy.obs_moments, obs), memory, valid)
+    @full_precision
+    def apply(self, policy: Policy, obs: Sequence[Array], starts: Array | None, valid: Array) -> Output:
+        """On `[T, B, ...]` arrays, and a rollout's `carry`."""
+        out = self.network.apply({"params": policy.params}, *self._inputs(policy.obs_moments, obs), starts, valid)
         assert isinstance(out, Output)
         if policy.value_moments is None:
             return out
         return out._replace(value=out.value * policy.value_moments.std + policy.value_moments.mean)
+
+    @full_precision
+    def _build(self, key: Array) -> tuple[Policy, Array | None]:
+        settings, parts = self.settings, self.spaces.observation
+        obs = self.observe([jnp.zeros((1, *part.shape), part.dtype) for part in parts])
+        obs_moments = {
+            part.name: Moments.empty(_numbers(part, array).shape[1:])
+            for part, array in zip(parts, obs, strict=True)
+            if settings.normalize_obs and part.kind != "mask"
+        }
+        inputs = self._inputs(obs_moments, [array[None] for array in obs])
+        out, variables = self.network.init_with_output(key, *inputs, None, jnp.ones((1, 1), bool))
+        return_moments = Moments.empty() if settings.normalize_reward else None
+        value_moments = Moments.empty() if settings.normalize_value else None
+        return Policy(dict(variables["params"]), obs_moments, return_moments, value_moments), out.carry
 
     def _inputs(self, moments: dict[str, Moments], obs: Sequence[Array]) -> tuple[dict[str, Array], Array | None]:
         """The encoder's float inputs, with time folded into the batch, and the mask of legal actions."""
@@ -113,8 +143,20 @@ class Agent:
                 bound = self.settings.obs_clip
                 inputs[part.name] = jnp.clip(moments[part.name].standardise(x), -bound, bound)
             else:
-                inputs[part.name] = x.astype(jnp.float32) * part.scale
+                inputs[part.name] = part.rescale(x.astype(jnp.float32))
         return inputs, legal
+
+    def _unfolded(self, part: Part, images: Array) -> Array:
+        return _over_steps(partial(unfold_image, self._folded_for, image_shape=part.image_shape), images)
+
+
+def _factory(module: EncoderFactory | None) -> Callable[..., nn.Module] | None:
+    return module.copy if isinstance(module, nn.Module) else module
+
+
+def _over_steps(function: Callable[[Array], Array], array: Array) -> Array:
+    result = function(array.reshape(-1, *array.shape[2:]))
+    return result.reshape(*array.shape[:2], *result.shape[1:])
 
 
 def _numbers(part: Part, array: Array) -> Array:

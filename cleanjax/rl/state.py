@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from cleanjax.rl.normalisers import Moments
@@ -21,10 +22,20 @@ class Policy(NamedTuple):
         return 1.0 if self.value_moments is None else self.value_moments.std
 
     def track_values(self, value_target: Array, valid: Array) -> "Policy":
-        """Lets the value normaliser see new targets. Call it under the learners' `pmap`."""
-        if self.value_moments is None:
+        """Lets the value normaliser see new targets. Call it under the learners' `pmap`.
+
+        The critic's last layer moves the other way, so that its values stay as they were (PopArt, van Hasselt
+        et al. 2016, arXiv 1602.07714).
+        """
+        if (old := self.value_moments) is None:
             return self
-        return self._replace(value_moments=self.value_moments.merge(Moments.of(value_target, valid)))
+        targets, first = Moments.of(value_target, valid), old.seen == 0
+        # A new critic's zeros count as a batch, so that they lie near the mean however alike the targets are.
+        known = Moments(jnp.where(first, targets.seen, old.seen), old.mean, jnp.where(first, 0, old.variance))
+        new, head = known.merge(targets), self.params["value_head"]
+        ratio = old.std / new.std
+        head = {"kernel": head["kernel"] * ratio, "bias": head["bias"] * ratio + (old.mean - new.mean) / new.std}
+        return self._replace(params=self.params | {"value_head": head}, value_moments=new)
 
 
 class State(NamedTuple):

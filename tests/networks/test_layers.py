@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cleanjax.networks.cores import RecurrentLayer
 from cleanjax.networks.encoders import CONVOLUTIONS, Arithmetic, Encoder, fold_image
 from cleanjax.networks.fast.convolutions import patch_convolution
 from cleanjax.networks.fast.layers import elu, max_pool
+from cleanjax.networks.fast.recurrent import RecurrentLayer
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.spaces import Part, Spaces
 
@@ -87,14 +87,15 @@ def plain_recurrence(kind, params, x, stored, valid, bptt_length):
 def test_recurrent_layers_with_restarts_and_episode_ends(kind, bptt_length):
     layer, x, valid = RecurrentLayer(kind, 4, bptt_length), normal(7, 5, 3), normal(7, 5) > -0.8
     stored = normal(7, 5, 8 if kind == "lstm" else 4)
-    params = jax.tree.map(lambda p: normal(*p.shape), jax.eval_shape(layer.init, jax.random.key(0), x, stored, valid))
+    starts = stored[:: bptt_length or 7]
+    params = jax.tree.map(lambda p: normal(*p.shape), jax.eval_shape(layer.init, jax.random.key(0), x, starts, valid))
 
     def joined(outputs, memory):
         return jnp.hstack([outputs.ravel(), memory.ravel()])
 
     assert not valid.all()
     assert_same(
-        lambda params, x: joined(*layer.apply(params, x, stored, valid)),
+        lambda params, x: joined(*layer.apply(params, x, starts, valid)),
         lambda params, x: joined(*plain_recurrence(kind, params["params"], x, stored, valid, bptt_length)),
         params,
         x,
