@@ -81,22 +81,22 @@ def bare_gradient(settings: dict[str, Any], core: int) -> float:
     import jax
 
     from cleanjax.envs.catalogue import describe
-    from cleanjax.hardware import devices
+    from cleanjax.hardware import tuning
     from cleanjax.networks.agent import Agent
     from cleanjax.networks.settings import NetworkSettings
 
-    devices.tune()
+    tuning.prepare()
     spaces, shape = describe(settings["env_id"]).spaces, (settings["num_steps"], GRADIENT_COLUMNS)
-    agent = Agent(NetworkSettings.from_json(settings), spaces)
+    agent = Agent(NetworkSettings.among(settings), spaces)
     policy = jax.jit(agent.init)(jax.random.key(0))
     obs = tuple(np.ones((*shape, part.size), part.dtype) for part in spaces.observation)
-    memory = np.zeros((*shape, agent.memory_size), np.float32) if agent.memory_size else None
+    carry = np.zeros((1, GRADIENT_COLUMNS, agent.carry_size), np.float32) if agent.carry_size else None
 
     def loss(params: Any, *inputs: Any) -> jax.Array:
         out = agent.apply(policy._replace(params=params), *inputs)
         return (out.value**2 + out.dist.mean.sum(-1) ** 2 + out.dist.entropy()).sum()
 
-    gradient, inputs = jax.jit(jax.grad(loss)), jax.device_put((obs, memory, np.ones(shape, bool)))
+    gradient, inputs = jax.jit(jax.grad(loss)), jax.device_put((obs, carry, np.ones(shape, bool)))
     rate = calls_per_second(lambda: jax.block_until_ready(gradient(policy.params, *inputs)))
     return rate * shape[0] * shape[1] / settings["update_epochs"]
 

@@ -1,12 +1,11 @@
 """A copy of `ppo_impala_atari.py` with an auxiliary loss: action-conditional contrastive predictive coding.
 
-From its memory and its next actions, a recurrent policy must tell which of a sequence's observations
+From its carry and its next actions, a recurrent policy must tell which of a sequence's observations
 lies k steps ahead (Guo et al. 2018, arXiv 1811.06407). Every change is marked "CPC".
 
     python examples/ppo_cpc.py --env-id MiniGrid-MemoryS7-v0
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -21,46 +20,54 @@ from cleanjax.training import (
     LEARNERS,
     Actors,
     Agent,
+    Argv,
     Arrays,
+    CoreFactory,
+    Count,
     EncoderFactory,
+    Fraction,
     Learner,
     Policy,
+    Positive,
     Replay,
+    Result,
     Rollout,
     Settings,
     State,
+    Weight,
     average,
+    by_family,
     global_devices,
     local_devices,
     publish,
+    reusing,
     start_run,
 )
 
 
-# The defaults of the environment's family, in presets/ppo.toml, override these.
 @dataclass(frozen=True)
 class Args(Settings):
     """Asynchronous PPO with a contrastive predictive loss."""
 
-    update_epochs: int = 4
+    update_epochs: Count = by_family(4)
     """The passes over each rollout."""
-    gae_lambda: float = 0.95
+    gae_lambda: Fraction = 0.95
     """The lambda of generalised advantage estimation."""
-    norm_adv: bool = True
+    norm_adv: bool = by_family(True)
     """Standardise the advantages of each minibatch."""
-    clip_coef: float = 0.2
+    clip_coef: Positive = by_family(0.2)
     """How far the probability ratio may move from 1."""
-    value_clip: float | None = None
+    value_clip: Positive | None = None
     """How far the value may move within an update."""
-    target_kl: float | None = None
-    """Skip the remaining passes after one whose mean KL is above this."""
+    target_kl: Positive | None = None
+    """Skip the remaining passes once the policy has moved by a KL divergence above this."""
 
     # CPC
     recurrent: Literal["gru", "lstm"] = "gru"
-    """The kind of memory."""
-    cpc_coef: float = 0.1
+    """The kind of recurrent core."""
+    cpc_coef: Weight = 0.1
     """The weight of the contrastive loss."""
-    cpc_horizon: int = 4
+    cpc_horizon: Count = 4
     """How many steps ahead it predicts."""
 
 
@@ -137,37 +144,40 @@ def loss(
     }
 
 
-def main(argv: Sequence[str] | None = None, encoder: EncoderFactory | None = None) -> None:
-    with start_run(Args, argv, defaults="ppo", script=__file__, encoder=encoder) as run:
+def main(argv: Argv = None, encoder: EncoderFactory | None = None, core: CoreFactory | None = None) -> Result:
+    with start_run(Args, argv, defaults="ppo", script=__file__, encoder=encoder, core=core) as run:
         args = run.args
         actor_devices = local_devices(args.actor_device_ids)
         learner_devices = global_devices(args.learner_device_ids)
 
         # Every learner device holds the whole policy (axis None) and its own environments' steps (axis 0).
-        pmap = partial(jax.pmap, axis_name=LEARNERS, devices=learner_devices)
+        pmap = partial(reusing(jax.pmap), axis_name=LEARNERS, devices=learner_devices)
         prepare = pmap(partial(make_targets, args), in_axes=(None, 0, 0), out_axes=(None, 0))
         learner = Learner(run, pmap, partial(loss, args, run.agent), "advantage" if args.norm_adv else None)
-        state = learner.initial_state(
-            lambda policy: {"rate_scale": 1.0}, partial(init_predictor, args, run.agent)
-        )  # CPC
+        # CPC
+        state = learner.initial_state(lambda policy: {"rate_scale": 1.0}, partial(init_predictor, args, run.agent))
 
         def update(state: State, rollout: Rollout, coefs: dict[str, float]) -> tuple[State, dict[str, float]]:
             state, rollout = learner.normalise(state, rollout)
+            follows_kl = args.target_kl is not None or args.adaptive_lr_kl is not None
             # If this very policy acted, the rollout already holds what it thinks.
-            changed = args.concurrency or args.normalize_obs
-            start = learner.replay(state.policy, rollout) if changed else Replay(rollout.log_prob, rollout.value)
+            replays = args.concurrency or args.normalize_obs or follows_kl
+            start = learner.replay(state.policy, rollout) if replays else Replay(rollout.log_prob, rollout.value)
             policy, targets = prepare(state.policy, rollout, start)
             state = state._replace(policy=policy)
 
-            epochs = []
+            epochs, kl = [], 0.0
             for epoch in range(args.update_epochs):
                 state, metrics = learner.epoch(state, rollout, targets, coefs, epoch)
                 epochs.append(metrics)
-                if args.target_kl is not None and metrics["approx_kl"] > args.target_kl:
+                if args.target_kl is not None or (follows_kl and epoch + 1 == args.update_epochs):
+                    kl = learner.kl(start, learner.replay(state.policy, rollout), rollout)
+                if args.target_kl is not None and kl > args.target_kl:
                     break
 
-            metrics = average(epochs) | {"stats/epochs": len(epochs)}
-            scale = losses.adapt_rate_scale(state.extras["rate_scale"], metrics["approx_kl"], args.adaptive_lr_kl)
+            metrics = average(epochs) | {"stats/epochs": len(epochs)} | ({"update_kl": kl} if follows_kl else {})
+            metrics["explained_variance"] = learner.explained_variance(start.value, targets["value_target"], rollout)
+            scale = losses.adapt_rate_scale(state.extras["rate_scale"], kl, args.adaptive_lr_kl)
             return state.with_extras(rate_scale=scale), metrics
 
         actors = Actors(run, actor_devices)
@@ -181,7 +191,7 @@ def main(argv: Sequence[str] | None = None, encoder: EncoderFactory | None = Non
             state, metrics = (state, {}) if args.sampler_only else update(state, rollout, coefs)
             run.record(state, coefs, metrics)
 
-    publish(run)
+    return publish(run)
 
 
 if __name__ == "__main__":

@@ -176,3 +176,93 @@ def parallel_env():
 
 
 gymnasium.register("Constant-v0", Constant)
+
+
+class SlowToClose(Constant):
+    def close(self):
+        if self.age:
+            time.sleep(0.25)
+            Path(f"{id(self)}.closed").touch()
+
+
+class Chatty(Constant):
+    def step(self, action):
+        print("a step", flush=True)
+        return super().step(action)
+
+
+class Lottery(Constant):
+    """Pays -1 a step, for 5 or 95 steps by chance. The mean return is -50, and the first episodes to end have -5."""
+
+    def reset(self, *, seed=None, options=None):
+        obs, info = super().reset(seed=seed)
+        self.limit, self.reward = self.np_random.choice([5, 95]), -1.0
+        return obs, info
+
+
+class Target(gymnasium.Env):
+    """Pays minus the squared distance between a continuous action and what is seen. Guessing zero gives -1/3."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.goal, {}
+
+    def step(self, action):
+        return self.goal, -float((action - self.goal)[0] ** 2), True, False, {}
+
+
+class BrightSide(gymnasium.Env):
+    """Asks which half of a picture has a spot. Chance gives 0.5."""
+
+    observation_space, action_space = spaces.Box(0, 255, (36, 36, 1), np.uint8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, picture = int(self.np_random.integers(2)), np.zeros((36, 36, 1), np.uint8)
+        row, column = self.np_random.integers(12, size=2) * (2, 1) + (0, 18 * self.side)
+        picture[row : row + 6, column : column + 6] = 255
+        return picture, {}
+
+    def step(self, action):
+        return np.zeros((36, 36, 1), np.uint8), float(action == self.side), True, False, {}
+
+
+class Echo(gymnasium.Env):
+    """Pays `pay` for repeating a cue of size `unit`, four times. Only the critic is meant to see the secret."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, unit=1.0, pay=1.0, secret=False):
+        self.unit, self.pay, self.secret, cue = unit, pay, secret, spaces.Box(-np.inf, np.inf, (1,))
+        self.observation_space = spaces.Dict(state=cue, privileged_state=cue) if secret else cue
+
+    def _see(self):
+        self.cue = int(self.np_random.integers(2))
+        cue = np.float32([self.cue * self.unit])
+        return {"state": np.zeros(1, np.float32), "privileged_state": cue} if self.secret else cue
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = self.right = 0
+        return self._see(), {}
+
+    def step(self, action):
+        right, self.time = action == self.cue, self.time + 1
+        self.right += right
+        info = {"is_success": self.right == 4, "distance": 0.5, "note": "text"}
+        return self._see(), self.pay * right, self.time == 4, False, info
+
+
+class Teams(Relay):
+    """Its agents are in two teams."""
+
+    def __init__(self):
+        super().__init__()
+        self.possible_agents = ["red_0", "blue_0", "blue_1"]
+
+    def step(self, actions):
+        obs, rewards, *rest = super().step(actions)
+        return obs, dict.fromkeys(rewards, 1.0), *rest

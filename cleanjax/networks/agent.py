@@ -50,6 +50,17 @@ class Agent:
     def carry_size(self) -> int:
         return self.shapes[1].shape[1] if self.settings.recurrent and self.shapes[1] is not None else 0
 
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of one step's `inputs`."""
+        return {
+            part.name: part.image_shape
+            if part.kind == "image"
+            else (int(part.choices.sum()) if part.kind == "discrete" else part.size,)
+            for part in self.spaces.observation
+            if part.kind != "mask"
+        }
+
     def init(self, key: Array) -> Policy:
         return self._build(key)[0]
 

@@ -81,6 +81,14 @@ def test_recording_by_episodes(command):
         assert len(list(video.decode(video=0))) == 2 * 5
 
 
+def test_episodes_that_never_end_are_cut_at_a_stated_limit(command):
+    train("impala", "--env-id toy_envs:Constant --env-kwargs limit=0 --smoke-test")
+    assert "2 of the episodes were cut at the limit of 10,000 steps" in command("eval run --episodes 2").out
+    result = json.loads(command("eval run --episodes 3 --max-steps 7 --json").out)
+    assert (result["returns"], result["cut_episodes"]) == ([7, 7, 7], 3)
+    assert json.loads(command("eval run --env-kwargs limit=5 --json").out)["cut_episodes"] == 0
+
+
 def test_what_cannot_render_says_so(command):
     train("impala", "--env-id toy_envs:Constant --smoke-test")
     assert "cannot be filmed" in command("record run", 2).err

@@ -9,12 +9,13 @@ import pytest
 import rlax
 import scipy.stats
 
-from cleanjax import appo_atari, ppo_impala_atari
+from cleanjax import appo_atari, impala_atari, ppo_impala_atari
 from cleanjax.learner import minibatches
 from cleanjax.rl import losses, returns, seeds
 from cleanjax.rl.distributions import Distribution, choice_log_probs, sampling_noise
 from cleanjax.rl.normalisers import LEARNERS, Moments
 from cleanjax.rl.optimizers import make_optimizer
+from cleanjax.rl.rewards import RewardRule
 from cleanjax.rl.spaces import Part, Spaces
 from cleanjax.training import Policy, Replay, Rollout, State
 
@@ -171,7 +172,7 @@ def policy_loss(module, args, behaviour, anchor, now, reward):
     start = Replay(jnp.log(column(anchor, 0.5)), column(0, 0), two_arms(column(anchor, 0.5)))
     replays = [start] if module is ppo_impala_atari else [start, start]
     policy, targets = module.make_targets(args, Policy({}, {}, None, None), rollout, *replays)
-    agent = SimpleNamespace(unroll=lambda *_: SimpleNamespace(dist=two_arms(column(now, 0.5)), value=column(0, 0)))
+    agent = fixed_agent(column(now, 0.5), column(0, 0))
     return module.loss(args, agent, policy, rollout, targets, {"ent_coef": 0.0})[1]["policy_loss"][0, 0]
 
 
@@ -188,6 +189,98 @@ def test_a_sample_four_times_as_likely_has_weight_two_and_ratio_one():
 def test_appo_divides_by_the_larger_of_the_target_and_half_the_behaviour():
     rho, ratio = 0.1 / 0.8, 0.2 / 0.4
     assert policy_loss(appo_atari, appo_atari.Args(), 0.8, 0.1, 0.2, 3) == approx(-ratio * rho * 3, rel=1e-5)
+
+
+def fixed_agent(probability, value):
+    return SimpleNamespace(unroll=lambda *_: SimpleNamespace(dist=two_arms(probability), value=value))
+
+
+def test_impalas_whole_loss():
+    """Two steps with rewards 1 and 2, values 1, 2 and 3, and gamma 0.5. The first action has become half as likely."""
+    rollout = rollout_of(column(1, 2, 0), log_prob=jnp.log(column(0.8, 0.25, 0.5)))
+    args, agent = impala_atari.Args(gamma=0.5, vf_coef=0.5), fixed_agent(column(0.4, 0.5, 0.5), column(1, 2, 3))
+    total, _ = impala_atari.loss(args, agent, Policy({}, {}, None, None), rollout, {}, {"ent_coef": 0.1, "count": 2})
+    # The weights are 0.5 and 1, and the TD errors 1 and 1.5: advantages of 0.5 * (1 + 0.5 * 1.5) and of 1.5.
+    first = 0.91629 * 0.875 + 0.5 * 0.5 * 0.875**2 - 0.1 * 0.67301
+    second = 0.69315 * 1.5 + 0.5 * 0.5 * 1.5**2 - 0.1 * 0.69315
+    assert total[:2, 0].tolist() == approx([2 * first, 2 * second], rel=1e-4)
+
+
+def whole_loss(module, args, now, value, reward, **coefs):
+    """Of one step that began with a value of 0, and with a probability of 0.5."""
+    rollout = rollout_of(column(reward, 0), log_prob=jnp.log(column(0.5, 0.5)))
+    start = Replay(rollout.log_prob, column(0, 0), two_arms(column(0.5, 0.5)))
+    replays = [start] if module is ppo_impala_atari else [start, start]
+    policy, targets = module.make_targets(args, Policy({}, {}, None, None), rollout, *replays)
+    agent = fixed_agent(column(now, 0.5), column(value, 0))
+    return module.loss(args, agent, policy, rollout, targets, {"ent_coef": 0.0} | coefs)[0][0, 0]
+
+
+def test_appos_penalty_is_the_kl_from_the_target():
+    # 0.5 ln(0.5 / 0.9) + 0.5 ln(0.5 / 0.1); the other direction would give 0.368.
+    assert whole_loss(appo_atari, appo_atari.Args(kl_penalty=True), 0.9, 0, 0, kl_coef=3) == approx(
+        3 * 0.51083, rel=1e-4
+    )
+    assert whole_loss(appo_atari, appo_atari.Args(), 0.9, 0, 0, kl_coef=3) == 0
+
+
+@pytest.mark.parametrize("module", [ppo_impala_atari, appo_atari])
+@pytest.mark.parametrize(("value", "clip", "error"), [(2, 0.5, 2.5), (2, None, 1), (0.25, 0.5, 2.75), (-1, 0.5, 4)])
+def test_the_value_clip_in_the_whole_loss(module, value, clip, error):
+    """The target and the advantage are 3."""
+    total = whole_loss(module, module.Args(value_clip=clip, vf_coef=2), 0.5, value, 3)
+    assert total == approx(-3 + 2 * 0.5 * error**2, rel=1e-5)
+
+
+def on_one_device(function, *arguments):
+    return jax.vmap(lambda _: function(*arguments), axis_name=LEARNERS, out_axes=None)(jnp.zeros(1))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_normalisers_update_keeps_every_value(seed):
+    rng = np.random.default_rng(seed)
+    features, unit = rng.normal(size=(9, 5)), 10.0 ** rng.integers(-7, 7)
+    head = {"kernel": jnp.float32(rng.normal(size=(5, 1))), "bias": jnp.float32(rng.normal(size=1))}
+    policy = Policy({"value_head": head}, {}, None, Moments(*jnp.float32([20, 3 * unit, unit**2])))
+
+    def values(policy):
+        head, moments = policy.params["value_head"], policy.value_moments
+        return (features @ head["kernel"] + head["bias"]) * moments.std + moments.mean
+
+    moved = on_one_device(policy.track_values, jnp.float32(rng.normal(-40, 9, 30) * unit), jnp.ones(30, bool))
+    assert moved.value_unit > 5 * policy.value_unit
+    np.testing.assert_allclose(values(moved), values(policy), atol=1e-4 * unit)
+
+
+def test_a_new_critic_starts_near_targets_that_are_all_alike():
+    head = {"kernel": jnp.zeros((2, 1)), "bias": jnp.zeros(1)}
+    policy = Policy({"value_head": head}, {}, None, Moments.empty())
+    moved = on_one_device(policy.track_values, jnp.full(8, 1000.0), jnp.ones(8, bool))
+    assert (moved.params["value_head"]["bias"][0], moved.value_moments.standardise(1000.0)) == approx((-1, 1))
+
+
+@pytest.mark.parametrize("constant", [0.1, 1e-7, 12345.678])
+def test_a_constant_is_standardised_to_zero(constant):
+    samples = np.full((2, 5001), constant, np.float32)
+    assert (
+        Moments.empty().merge(moments_on_devices(samples, np.ones(samples.shape, bool))).standardise(samples[0, 0]) == 0
+    )
+
+
+def test_rewards_are_scaled_then_clipped_then_normalised_across_rollouts():
+    rule, valid = RewardRule(scale=0.5, clip=2), np.array(column(1, 1, 0, 1, 0), bool)
+    arguments = column(2, 100, 7, -2, 7), valid
+    assert on_one_device(rule.prepare, *arguments, None, jnp.zeros(1), 0.5)[0][:, 0].tolist() == [1, 2, 0, -1, 0]
+    reward, moments, later = on_one_device(rule.prepare, *arguments, Moments.empty(), jnp.array([4.0]), 0.5)
+    spread = np.std([0.5 * 4 + 1, 0.5 * 3 + 2, -1])
+    assert (reward[:, 0].tolist(), later[0]) == (approx(np.array([1, 2, 0, -1, 0]) / spread), -1)
+    assert rule.undo(reward[0, 0], moments) == approx(2)
+
+
+def test_explained_variance():
+    target, valid = column(1, 2, 3, 4, 99), np.array(column(1, 1, 1, 1, 0), bool)
+    for value, expected in [(target + 5, 1), (0 * target, 0), (target / 2, 0.75), (-target, -3)]:
+        assert on_one_device(returns.explained_variance, value, target, valid) == approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize(("kl", "scale", "kl_coef"), [(0.021, 1 / 1.5, 1.5), (0.01, 1, 1), (0.004, 1.5, 0.5)])

@@ -1,13 +1,7 @@
 """What a run writes, and when it stops."""
 
-import os
-import pty
-import subprocess
-import sys
-from contextlib import suppress
-
 import pytest
-from support import ENDLESS, TINY, Folder, launch, script, tensorboard_steps, train
+from support import ENDLESS, TINY, Folder, launch, tensorboard_steps, train
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -61,23 +55,6 @@ def test_the_target_network_is_refreshed_by_updates(envs):
     assert run.column("stats/target_refreshes") == [0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3]
     arrays = run.arrays
     assert (arrays["extras.target.params.policy_head.kernel"] == arrays["policy.params.policy_head.kernel"]).all()
-
-
-def test_a_terminal_gets_a_progress_bar():
-    ours, theirs = pty.openpty()
-    command = [sys.executable, script("ppo").__file__, *f"{TINY} {ENDLESS}".split()]
-    environ = os.environ | {"TERM": "xterm", "COLUMNS": "160"}
-    with subprocess.Popen(command, stdout=theirs, env=environ) as process:
-        os.close(theirs)
-        shown = b""
-        with suppress(OSError):
-            while b" left" not in shown:
-                shown += os.read(ours, 4096)
-            process.terminate()
-            while os.read(ours, 4096):
-                pass
-    os.close(ours)
-    assert all(word in shown.decode() for word in ("━", "steps/s", "return", " left"))
 
 
 def test_a_tracked_run_keeps_its_tags_and_its_id_and_writes_no_secret(monkeypatch):

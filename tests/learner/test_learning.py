@@ -60,7 +60,58 @@ def test_agents_that_leave_at_different_times_learn_one_policy():
     assert run.points[-1]["charts/avg_episodic_length"] == pytest.approx(2, abs=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_continuous_task_is_learned(algorithm):
+    run = train(algorithm, "--env-id toy_envs:Target --total-timesteps 40k")
+    goals = np.linspace(-0.9, 0.9, 7)[:, None]
+    np.testing.assert_allclose(cleanjax.load_policy(run.path).act(goals), goals, atol=0.2)
+
+
+@pytest.mark.parametrize("network", ["nature", "resnet --channels 8"])
+def test_a_built_in_convolutional_encoder_learns(network):
+    flags = "--num-envs 16 --num-steps 16 --hiddens 32 --learning-rate 1e-3 --total-timesteps 20k --target-return 0.95"
+    assert (
+        train("ppo", f"--env-id toy_envs:BrightSide --network {network} {flags}").summary["status"] == "target_reached"
+    )
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "unit", "pay"), [("ppo", 1e-7, 1), ("ppo", 1, 1e-7), ("impala", 1e-7, 1e-7), ("appo", 1e7, 1e7)]
+)
+def test_units_do_not_matter(algorithm, unit, pay, capsys):
+    run = train(algorithm, f"--env-id toy_envs:Echo --env-kwargs unit={unit} pay={pay} --target-return {3.9 * pay}")
+    assert run.summary["status"] == "target_reached"
+    assert run.summary["global_step"] < 20_000
+    assert "return 0.00" not in capsys.readouterr().out
+
+
+def test_stacked_frames_solve_what_one_cannot_and_a_loaded_policy_stacks_them_itself():
+    run = train("ppo", "--env-id toy_envs:Recall --frame-stack 4 --target-return 0.95")
+    assert run.summary["status"] == "target_reached"
+    assert cleanjax.evaluate(run.path, greedy=True).mean_return == 1
+    policy = cleanjax.load_policy(run.path)
+    assert [policy.act(obs).tolist() for obs in ([0, 1], [2, 2], [2, 2], [3, 3])][-1] == [0, 1]
+
+
+def test_only_the_critic_sees_the_privileged_state():
+    flags = "--env-id toy_envs:Echo --env-kwargs secret=true --total-timesteps 20k"
+    blind = train("ppo", flags)
+    assert blind.summary["episodic_return"] == pytest.approx(2, abs=0.4)
+    policy, state = cleanjax.load_policy(blind.path), np.zeros((2, 1))
+    assert policy.act({"state": state}).shape == (2,)
+    assert len(set(policy.value({"state": state, "privileged_state": [[0], [1]]}))) == 2
+    assert train("ppo", f"{flags} --actor-obs privileged_state", "told").summary["episodic_return"] > 3.8
+
+
+def test_the_explained_variance_rises_as_the_critic_learns():
+    explained = train("ppo", "--env-id toy_envs:Recall --frame-stack 4 --total-timesteps 20k --ent-coef 0").column(
+        "losses/explained_variance"
+    )
+    assert explained[0] == 0
+    assert 0.8 < max(explained) <= 1
+
+
+@pytest.mark.learning
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_cartpole_is_solved_with_the_defaults(algorithm, seed):
