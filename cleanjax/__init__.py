@@ -1,14 +1,27 @@
-"""Asynchronous PPO, IMPALA and APPO in JAX. Importing this package does not import JAX."""
+"""Asynchronous PPO, IMPALA and APPO in JAX: `train`, `evaluate` and `load_policy`.
 
-import os
-from typing import TYPE_CHECKING
+Importing this package does not import JAX; the first use of one of those does.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cleanjax.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from cleanjax.evaluation.policy import TrainedPolicy
+    from cleanjax.api import Result, Score, Update, evaluate, train
+    from cleanjax.evaluation.loading import TrainedPolicy, load_policy
+
+__all__ = ["Result", "RunError", "Score", "TrainedPolicy", "Update", "UsageError", "evaluate", "load_policy", "train"]
 
 
-def load_policy(run_dir: str | os.PathLike[str], checkpoint: str | int = "latest") -> "TrainedPolicy":
-    """The policy in a run's folder, at its "latest" or "best" checkpoint or at the one of an update."""
-    from cleanjax.evaluation.policy import TrainedPolicy
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'cleanjax' has no attribute {name!r}")
+    # Loading a policy needs no environment and no trainer.
+    module = "evaluation.loading" if name in ("load_policy", "TrainedPolicy") else "api"
+    return getattr(importlib.import_module(f"cleanjax.{module}"), name)
 
-    return TrainedPolicy(run_dir, checkpoint)
+
+def __dir__() -> list[str]:
+    return __all__

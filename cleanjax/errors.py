@@ -1,12 +1,13 @@
-"""Errors whose message says it all, so that they are reported without a traceback."""
+"""Errors whose message says it all, so that a command reports them without a traceback."""
 
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class UsageError(Exception):
-    """One or more problems with the command, each a sentence that names the cause. Exit status 2."""
+    """One or more problems with the settings, each a sentence that names the cause. Exit status 2."""
 
     def __init__(self, *problems: str) -> None:
         super().__init__("\n".join(problems))
@@ -14,7 +15,18 @@ class UsageError(Exception):
 
 
 class RunError(Exception):
-    """A failure that is not the command's fault. Exit status 1."""
+    """A failure that is not the settings' fault. Exit status 1."""
+
+
+def explain(error: BaseException) -> str:
+    """One line for each problem of ours, and the traceback of any other error."""
+    if isinstance(error, UsageError | RunError):
+        return "\n".join(f"error: {problem}" for problem in getattr(error, "problems", [error]))
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
+def exit_status(error: BaseException) -> int:
+    return 2 if isinstance(error, UsageError) else 1
 
 
 @contextmanager
@@ -22,6 +34,5 @@ def exit_on_plain_error() -> Iterator[None]:
     try:
         yield
     except (UsageError, RunError) as error:
-        for problem in getattr(error, "problems", [error]):
-            print(f"error: {problem}", file=sys.stderr)
-        raise SystemExit(2 if isinstance(error, UsageError) else 1) from None
+        print(explain(error), file=sys.stderr)
+        raise SystemExit(exit_status(error)) from None

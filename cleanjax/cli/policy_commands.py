@@ -4,20 +4,25 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import jax
 import tyro
 
-from cleanjax.cli.flags import TABLE_HELP, parse_flags
+from cleanjax.cli.flags import HELP, parse_flags
+from cleanjax.cli.help import TABLE_HELP
+from cleanjax.config.checks import range_problems
 from cleanjax.config.settings import flag
+from cleanjax.envs.sources import import_module
 from cleanjax.errors import UsageError
 from cleanjax.evaluation import exporting, following, recording, scoring
+from cleanjax.evaluation.loading import load_policy
 from cleanjax.evaluation.playing import environment_of
 from cleanjax.evaluation.policy import TrainedPolicy
-from cleanjax.hardware import devices
+from cleanjax.hardware import tuning
+from cleanjax.ranges import Count, Index, Positive
+from cleanjax.storage.folder import EXPORT
 
 TENSORBOARD_VIDEO_SECONDS = 10
 
@@ -28,19 +33,29 @@ class PolicyArgs:
     """The run's folder."""
     checkpoint: str = "latest"
     """latest, best, or the number of an update."""
+    encoder: str | None = None
+    """Your own encoder as module:Name, if this JAX cannot read the run's network.jax."""
+    core: str | None = None
+    """Your own core, likewise."""
+
+    @property
+    def own_modules(self) -> dict[str, Any]:
+        return {name: _find(flag(name), text) for name in ("encoder", "core") if (text := getattr(self, name))}
 
 
 @dataclass(frozen=True)
 class PlayArgs(PolicyArgs):
     greedy: bool = False
     """Take the most likely action, and not a sampled one as in training."""
-    seed: int = 0
+    seed: Index = 0
     """Chooses among the seeds that training never uses."""
+    env_id: str | None = None
+    """Another environment with the same spaces; None is the one that it was trained on."""
     env_kwargs: Annotated[dict[str, Any], TABLE_HELP] = field(default_factory=dict)
     """Changes to the environment's settings, as key=value pairs or JSON."""
     follow: bool = False
     """Beside a live run, take each newest checkpoint until the run ends; on the CPU, at the lowest priority."""
-    wait_seconds: float = 600.0
+    wait_seconds: Positive = 600.0
     """How long --follow waits for a run that has not started."""
 
 
@@ -48,12 +63,12 @@ class PlayArgs(PolicyArgs):
 class EvalArgs(PlayArgs):
     """Scores a run's policy on whole episodes."""
 
-    episodes: int = 100
+    episodes: Count = 100
     """How many."""
-    num_envs: int = 20
+    num_envs: Count = 20
     """How many are played side by side."""
-    max_steps: int = 1_000_000
-    """Give up on an episode that is longer."""
+    max_steps: Count | None = None
+    """Cut a longer episode. For one without a time limit, None is 10,000 or 20 times training's longest."""
     json: bool = False
     """Print one JSON object, and not a sentence."""
 
@@ -64,20 +79,20 @@ class RecordArgs(PlayArgs):
 
     output: Path | None = None
     """An .mp4 or .gif file; None is videos/update-N.mp4 in the run's folder."""
-    episodes: int | None = None
+    episodes: Count | None = None
     """Stop after this many; one, unless --seconds is given."""
-    seconds: float | None = None
+    seconds: Positive | None = None
     """Stop after this much video."""
-    fps: float | None = None
+    fps: Positive | None = None
     """Steps per second of video; None is the environment's real speed."""
 
 
 @dataclass(frozen=True)
 class ExportArgs(PolicyArgs):
-    """Writes a run's policy, with its normalisers, as one file that runs with JAX alone."""
+    """Writes a run's policy, with its normalisers, as one file that runs without cleanjax."""
 
     output: Path | None = None
-    """None is policy.jax in the run's folder."""
+    """A .jax or .onnx file; None is policy.jax in the run's folder."""
 
 
 A = TypeVar("A", bound=PolicyArgs)
@@ -86,7 +101,7 @@ A = TypeVar("A", bound=PolicyArgs)
 def eval_command(argv: Sequence[str]) -> None:
     args = _parse(EvalArgs, argv)
     for policy in _policies(args):
-        env = environment_of(policy, args.env_kwargs)
+        env = environment_of(policy, args.env_id, args.env_kwargs)
         result = scoring.score(
             policy,
             env,
@@ -96,42 +111,41 @@ def eval_command(argv: Sequence[str]) -> None:
             num_envs=args.num_envs,
             max_steps=args.max_steps,
         )
-        print(json.dumps(result) if args.json else scoring.describe(result), flush=True)
+        print(json.dumps(asdict(result)) if args.json else result, flush=True)
         if args.follow:
-            following.log_score(policy.run_dir, result)
+            following.log_score(args.run_dir, result)
 
 
 def record_command(argv: Sequence[str]) -> None:
     args = _parse(RecordArgs, argv)
     for policy in _policies(args):
-        env = environment_of(policy, args.env_kwargs)
-        path = (args.output or policy.run_dir / "videos" / f"update-{policy.progress.update}.mp4").expanduser()
+        env = environment_of(policy, args.env_id, args.env_kwargs)
+        path = (args.output or recording.default_path(args.run_dir, policy)).expanduser()
         manner: dict[str, Any] = {"seed": args.seed, "greedy": args.greedy, "fps": args.fps}
-        frames = recording.record(policy, env, path, episodes=args.episodes, seconds=args.seconds, **manner)
-        print(f"Wrote {frames:,} frames to {path}", flush=True)
+        print(recording.record(policy, env, path, episodes=args.episodes, seconds=args.seconds, **manner), flush=True)
         if args.follow:
             with tempfile.TemporaryDirectory() as scratch:
                 gif = Path(scratch, "start.gif")
                 recording.record(policy, env, gif, episodes=1, seconds=TENSORBOARD_VIDEO_SECONDS, **manner)
-                following.log_video(policy.run_dir, gif, policy.progress.global_step)
+                following.log_video(args.run_dir, gif, policy.progress.global_step)
 
 
 def export_command(argv: Sequence[str]) -> None:
     args = _parse(ExportArgs, argv)
-    policy = TrainedPolicy(args.run_dir, args.checkpoint)
-    path = (args.output or policy.run_dir / exporting.EXPORT_NAME).expanduser()
+    policy = load_policy(args.run_dir, args.checkpoint, **args.own_modules)
+    path = (args.output or args.run_dir / EXPORT).expanduser()
     exporting.export(policy, path)
     print(f"Wrote {path}")
 
 
 def _parse(args_class: type[A], argv: Sequence[str]) -> A:
-    if {"--help", "-h"} & set(argv):
+    if set(HELP) & set(argv):
         tyro.cli(args_class, args=["--help"], prog=f"cleanjax {args_class.__name__.removesuffix('Args').lower()}")
     given = parse_flags(args_class, argv, positional="run_dir")
-    problems = [] if "run_dir" in given else ["name the run's folder"]
-    for name, value in given.items():
-        if type(value) in (int, float) and (value < 0 or (value == 0 and name != "seed")):
-            problems.append(f"{flag(name)} must be {'at least' if name == 'seed' else 'above'} 0, not {value}")
+    if "run_dir" not in given:
+        raise UsageError("name the run's folder")
+    args = args_class(**given | {"run_dir": given["run_dir"].expanduser()})
+    problems = range_problems(args)
     if given.get("follow"):
         problems += [
             f"--follow takes each newest checkpoint in turn; drop {flag(n)}"
@@ -140,14 +154,20 @@ def _parse(args_class: type[A], argv: Sequence[str]) -> A:
         ]
     if problems:
         raise UsageError(*problems)
-    devices.tune()
-    return args_class(**given)
+    # A follower leaves the accelerator to the training.
+    tuning.prepare("cpu" if given.get("follow") else "auto", learns=False)
+    return args
+
+
+def _find(option: str, text: str) -> Any:
+    module, _, name = text.rpartition(":")
+    if not module or not hasattr(found := import_module(module), name):
+        raise UsageError(f"{option} takes module:Name, a Flax module or its class in one of your files, not {text!r}")
+    return getattr(found, name)
 
 
 def _policies(args: PlayArgs) -> Iterable[TrainedPolicy]:
     if not args.follow:
-        return [TrainedPolicy(args.run_dir, args.checkpoint)]
-    # The accelerator and the cores belong to the training.
-    jax.config.update("jax_platforms", "cpu")
+        return [load_policy(args.run_dir, args.checkpoint, **args.own_modules)]
     os.nice(19)
-    return following.follow(args.run_dir.expanduser(), args.wait_seconds)
+    return following.follow(args.run_dir, args.wait_seconds, **args.own_modules)

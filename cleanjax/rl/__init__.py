@@ -1,1 +1,1 @@
-"""Pure functions: spaces, distributions, returns, losses, normalisers, minibatches and optimisers."""
+"""Pure functions: spaces, distributions, returns, losses, normalisers, rewards and optimisers."""

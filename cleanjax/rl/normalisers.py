@@ -8,6 +8,8 @@ from jax import Array
 
 LEARNERS = "learners"
 """The name of the `pmap` axis that spans every learner device on every host."""
+# So small that the units of observations and rewards do not matter.
+SMALLEST_VARIANCE = 1e-24
 
 
 class Moments(NamedTuple):
@@ -29,18 +31,21 @@ class Moments(NamedTuple):
         def mean_of(terms: Array) -> Array:
             return jax.lax.psum(jnp.where(valid, terms, 0).sum(0), LEARNERS) / jnp.maximum(count, 1)
 
-        mean = mean_of(samples.astype(jnp.float32))
-        return cls(count, mean.reshape(shape), mean_of((samples - mean) ** 2).reshape(shape))
+        rough = mean_of(samples.astype(jnp.float32))
+        # This makes a constant's mean exact. Otherwise its rounding error would be standardised into a signal.
+        correction = mean_of(samples - rough)
+        variance = jnp.maximum(mean_of((samples - rough) ** 2) - correction**2, 0)
+        return cls(count, (rough + correction).reshape(shape), variance.reshape(shape))
 
     def merge(self, other: "Moments") -> "Moments":
         count = self.seen + other.seen
-        share, gap = other.seen / jnp.maximum(count, 1), other.mean - self.mean
-        variance = (1 - share) * self.variance + share * other.variance + share * (1 - share) * gap**2
-        return Moments(count, self.mean + share * gap, variance)
+        weight, gap = other.seen / jnp.maximum(count, 1), other.mean - self.mean
+        variance = (1 - weight) * self.variance + weight * other.variance + weight * (1 - weight) * gap**2
+        return Moments(count, self.mean + weight * gap, variance)
 
     @property
     def std(self) -> Array:
-        return jnp.sqrt(self.variance + 1e-8)
+        return jnp.sqrt(self.variance + SMALLEST_VARIANCE)
 
     def standardise(self, samples: Array) -> Array:
         return (samples - self.mean) * (1 / self.std)
