@@ -1,5 +1,9 @@
 """The ONNX export: ONNX Runtime computes what JAX does, for each operation, each network and the command."""
 
+import json
+from dataclasses import asdict
+from pathlib import Path
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,9 +12,19 @@ import onnx
 import onnxruntime
 import pytest
 from jax import lax
+from support import Process, exit_status, train
 
+import cleanjax
+from cleanjax.cli import console
 from cleanjax.errors import UsageError
+from cleanjax.evaluation.exporting import export
+from cleanjax.evaluation.inference import Inference
 from cleanjax.evaluation.onnx.conversion import to_onnx
+from cleanjax.evaluation.policy import TrainedPolicy
+from cleanjax.networks.agent import Agent
+from cleanjax.networks.settings import NetworkSettings
+from cleanjax.rl.spaces import Part, Spaces, flatten, nest
+from cleanjax.storage.progress import Progress
 
 TOLERANCE = {"atol": 1e-4, "rtol": 0}
 
@@ -221,3 +235,172 @@ def test_flax_layers(layers):
 def test_what_cannot_be_converted_is_named_in_one_line(function, named):
     with pytest.raises(UsageError, match=f"^the network uses {named}, .*jax$"):
         convert(function, (4,))
+
+
+VECTOR = Part((), "vector", (5,), "float32")
+FRAMES = Part((), "image", (2, 36, 36), "uint8", scale=1 / 255)
+DEPTH = Part((), "image", (13, 15, 1), "float32", scale=0.5, offset=1.0)
+CELL = Part((), "discrete", (), "int32", (-2,), (2,))
+CAMERA = Part(("camera",), "image", (24, 26, 3), "uint8", scale=1 / 255)
+JOINTS = Part(("arm", 0), "vector", (2, 2), "float32")
+CODES = Part(("arm", 1), "discrete", (2,), "int32", (0, -1), (2, 3))
+MASK = Part(("action_mask",), "mask", (7,), "bool")
+PRIVILEGED = Part(("privileged_state",), "vector", (3,), "float32")
+
+DISCRETE = (Part((), "discrete", (), "int64", (5,), (11,)),)
+MULTI_DISCRETE = (Part((), "discrete", (2,), "int64", (0, -1), (1, 3)),)
+CONTINUOUS = (Part((), "vector", (3,), "float32", (2.0, None, 0.0), (3.0, None, None)),)
+MIXED = (
+    Part(("force",), "vector", (2, 2), "float32", (-0.1,) * 4, (0.3,) * 4),
+    Part(("keys", 0), "discrete", (), "int64", (0,), (2,)),
+    Part(("keys", 1), "discrete", (2,), "int8", (0, 0), (1, 1)),
+)
+NORMALISED = {"normalize_obs": True, "obs_clip": 2.0, "normalize_reward": True, "normalize_value": True}
+
+
+class OwnEncoder(nn.Module):
+    @nn.compact
+    def __call__(self, inputs):
+        x = nn.max_pool(nn.relu(nn.Conv(4, (3, 3), 2)(inputs["obs"])), (2, 2), (2, 2))
+        return nn.LayerNorm()(nn.Dense(8)(x.reshape(x.shape[0], -1)))
+
+
+class CountingCell(nn.Module):
+    """Its carry has floats, integers too large for a float, booleans and a key."""
+
+    def initialize_carry(self, key, input_shape):
+        batch = input_shape[0]
+        keys = jnp.broadcast_to(key, (batch,))
+        return jnp.full((batch, 8), 0.5), jnp.full(batch, -(2**30) - 1), jnp.zeros(batch, bool), keys
+
+    @nn.compact
+    def __call__(self, carry, x):
+        hidden, count, odd, keys = carry
+        hidden, y = nn.GRUCell(8)(hidden, x + (count % 3 + odd)[:, None])
+        return (hidden, count + 2**29 + 1, ~odd, jax.vmap(jax.random.fold_in)(keys, count)), y
+
+
+def untrained(observation, action, encoder=None, core=None, **settings):
+    small = {"hiddens": (16,), "channels": (4, 4), "recurrent_size": 8}
+    settings, spaces = NetworkSettings(**small | settings), Spaces(observation, action)
+    inference = Inference.of(Agent(settings, spaces, encoder, core))
+    arrays = {name: abs(x) + 0.5 if "variance" in name else x for name, x in random_weights(inference.arrays).items()}
+    return TrainedPolicy(inference, arrays, Progress(), {"spaces": asdict(spaces), "settings": asdict(settings)}, None)
+
+
+def observe(parts, batch, step):
+    rng = np.random.default_rng(step)
+
+    def draw(part):
+        if part.kind == "discrete":
+            return rng.integers(*part.bounds, (batch, part.size), endpoint=True)
+        if part.dtype == "float32":
+            return 2 * rng.standard_normal((batch, part.size))
+        return rng.integers(2 if part.kind == "mask" else 256, size=(batch, part.size))
+
+    return [draw(part).astype(part.dtype).reshape(batch, *part.shape) for part in parts]
+
+
+def expected_outputs(policy, parts, arrays):
+    obs = nest(parts, arrays)
+    value = [policy.value(obs)] if parts == policy.spaces.observation else []
+    return [*flatten(policy.spaces.action, policy.act(obs)), *value]
+
+
+def assert_exports(policy, parts=None):
+    """Over several steps, with one episode that starts anew among them. Returns the names of inputs and outputs."""
+    export(policy, Path("policy.onnx"))
+    session, parts = start(Path("policy.onnx").read_bytes()), parts or policy.spaces.observation
+    inputs, outputs = ([each.name for each in side] for side in (session.get_inputs(), session.get_outputs()))
+    for batch in (1, 9):
+        policy.reset()
+        carry = [] if policy.blank_carry(batch) is None else [policy.blank_carry(batch)]
+        for step in range(4):
+            if carry and step == 3:
+                carry[0][0] = 0
+                policy.reset(np.arange(batch) == 0)
+            arrays = observe(parts, batch, step)
+            results = session.run(None, dict(zip(inputs, arrays + carry, strict=True)))
+            carry = [results.pop()] if carry else []
+            for ours, theirs in zip(results, expected_outputs(policy, parts, arrays), strict=True):
+                assert (ours.shape, ours.dtype.kind) == (theirs.shape, theirs.dtype.kind)
+                np.testing.assert_allclose(ours, theirs, **TOLERANCE)
+    return inputs, outputs
+
+
+NETWORKS = {
+    "mlp": ((VECTOR,), CONTINUOUS, {"separate_critic": True, "reward_scale": 0.5, **NORMALISED}),
+    "one-hot": ((CELL,), MULTI_DISCRETE, {"activation": "gelu"}),
+    "nature": ((FRAMES,), DISCRETE, {"network": "nature", "activation": "relu"}),
+    "small": ((FRAMES,), CONTINUOUS, {"network": "small", "activation": "silu", "state_dependent_std": True}),
+    "resnet": ((FRAMES,), DISCRETE, {"network": "resnet", "activation": "elu"}),
+    "resnet on odd sides": ((DEPTH,), DISCRETE, {"network": "resnet", "activation": "relu", **NORMALISED}),
+    "gru": ((VECTOR,), CONTINUOUS, {"recurrent": "gru", "recurrent_layers": 2}),
+    "stacked images": ((DEPTH,), CONTINUOUS, {"network": "resnet", "frame_stack": 3}),
+    "own core": ((VECTOR,), CONTINUOUS, {"recurrent": "core", "core": CountingCell()}),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks(name, here):
+    observation, action, settings = NETWORKS[name]
+    inputs, outputs = assert_exports(untrained(observation, action, **settings))
+    remembers = "recurrent" in settings or "frame_stack" in settings
+    assert (inputs, outputs) == (["obs"] + remembers * ["carry"], ["action", "value"] + remembers * ["next_carry"])
+
+
+def test_structured_observations_and_actions_are_named_by_their_parts(here):
+    settings = {"network": "small", "recurrent": "lstm", "separate_critic": True, "frame_stack": 2}
+    inputs, outputs = assert_exports(untrained((MASK, JOINTS, CODES, CAMERA), MIXED, **settings))
+    assert inputs == ["action_mask", "arm/0", "arm/1", "camera", "carry"]
+    assert outputs == ["action.force", "action.keys/0", "action.keys/1", "value", "next_carry"]
+
+
+def test_an_observation_may_have_the_name_of_an_output(here):
+    parts = tuple(Part((name,), "vector", (2,), "float32") for name in ("action", "carry", "price", "value"))
+    inputs, _ = assert_exports(untrained(parts, DISCRETE, recurrent="gru"))
+    assert inputs == ["obs.action", "obs.carry", "price", "obs.value", "carry"]
+
+
+def test_what_only_the_critic_sees_is_left_out_with_the_value(here):
+    settings = {"actor_obs": ("arm",), "separate_critic": True, "recurrent": "gru"}
+    policy = untrained((MASK, JOINTS, PRIVILEGED), MULTI_DISCRETE, **settings)
+    assert assert_exports(policy, (MASK, JOINTS)) == (["action_mask", "arm/0", "carry"], ["action", "next_carry"])
+
+
+WITHOUT_JAX = """
+import json, sys
+sys.modules.update(dict.fromkeys(["jax", "jaxlib", "cleanjax", "onnx"]))
+import numpy as np, onnxruntime
+
+session = onnxruntime.InferenceSession("policy.onnx")
+steps, results = np.load("steps.npy"), []
+carry = np.zeros((steps.shape[1], session.get_inputs()[-1].shape[1]), np.float32)
+for obs in steps:
+    action, value, carry = session.run(["action", "value", "next_carry"], {"obs": obs, "carry": carry})
+    results.append([action.tolist(), value.tolist()])
+json.dump(results, open("results.json", "w"))
+"""
+
+
+def assert_the_command_exports():
+    assert exit_status(console.main, ["export", "run", "--output", "policy.onnx"]) is None
+    policy = cleanjax.load_policy("run")
+    parts = policy.spaces.observation
+    steps = [observe(parts, 5, step) for step in range(3)]
+    np.save("steps.npy", [obs for (obs,) in steps])
+    Process("-c", WITHOUT_JAX).expect(0)
+    for results, arrays in zip(json.loads(Path("results.json").read_text()), steps, strict=True):
+        for ours, theirs in zip(results, expected_outputs(policy, parts, arrays), strict=True):
+            np.testing.assert_allclose(ours, theirs, **TOLERANCE)
+
+
+def test_a_trained_policy_runs_without_jax(here):
+    train("ppo", "--env-id Pendulum-v1 --recurrent lstm --normalize-obs --smoke-test")
+    assert_the_command_exports()
+
+
+def test_an_own_encoder_and_core_export_without_their_code(here):
+    own = {"encoder": OwnEncoder, "core": nn.GRUCell(8), "env_kwargs": {"sees": "first", "does": "box"}}
+    cleanjax.train("toy_envs:Shapes", "impala", run_dir="run", smoke_test=True, **own)
+    assert_the_command_exports()
