@@ -227,7 +227,9 @@ def test_flax_layers(layers):
     [
         (jnp.sort, "the operation sort"),
         (lambda x: x.at[:, np.array([0, 2])].set(0), "the operation scatter on more than a fixed slice"),
-        (lambda x: x.view(jnp.int32), "the bits of float32 as int32"),
+        (lambda x: jax.random.normal(jax.random.key(0), x.shape), "the bits of uint32 as float32"),
+        (lambda x: jnp.fft.rfft(x).real, "the operation fft"),
+        (lambda x: x * np.arange(4).astype(jnp.bfloat16), "weights that are stored as bfloat16"),
         (lambda x: lax.while_loop(lambda x: x.sum() < 9, jnp.exp, x), "a loop whose length depends on its inputs"),
         (lambda x: lax.reduce(integers(x), 0, lax.bitwise_or, (1,)), "the operation reduce with or"),
     ],
