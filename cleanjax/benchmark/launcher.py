@@ -9,24 +9,24 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from cleanjax.benchmark import sweep
-from cleanjax.benchmark.description import (
+from cleanjax.benchmark.plan.commands import entry_points, fingerprint
+from cleanjax.benchmark.plan.description import RunDescription
+from cleanjax.benchmark.plan.experiments import (
     Experiment,
     ParamGrid,
-    RunDescription,
     check_plan_size,
     split_command,
 )
-from cleanjax.benchmark.fingerprint import entry_points, fingerprint
-from cleanjax.benchmark.options import (
+from cleanjax.benchmark.plan.options import (
     add_flag,
     add_runner_flags,
     at_least,
     comma_separated,
     suggestion,
 )
-from cleanjax.benchmark.running import run
-from cleanjax.benchmark.runs import digest, flags_of
+from cleanjax.benchmark.plan.sweep_run import digest, flags_of
+from cleanjax.benchmark.runners import sweep_folder as sweep
+from cleanjax.benchmark.sweep import run
 from cleanjax.errors import UsageError, exit_on_plain_error
 
 DEFAULT_COMMANDS = ("python -m cleanjax.ppo_impala_atari", "python -m cleanjax.impala_atari")

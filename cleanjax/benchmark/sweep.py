@@ -1,137 +1,98 @@
-"""A sweep's folder: what is already done there, and how the rest gets done."""
+"""From a run description to a finished sweep and its report."""
 
+import argparse
+import copy
 import os
 import shlex
-import shutil
-import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache
+import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
-import filelock
-
-from cleanjax.benchmark import slurm
-from cleanjax.benchmark.attempt import executable, live_process
-from cleanjax.benchmark.board import Board, tally
-from cleanjax.benchmark.fingerprint import entry_points, fingerprint
-from cleanjax.benchmark.options import Options
-from cleanjax.benchmark.pool import Pool
-from cleanjax.benchmark.runs import FINISHED, LOG, RECORD, Run, Status, outrun, recorded_runs
-from cleanjax.errors import UsageError
-
-
-@contextmanager
-def locked(sweep: Path) -> Iterator[None]:
-    lock = filelock.FileLock(sweep / ".lock", blocking=False)
-    try:
-        sweep.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise UsageError(f"another launcher is using {sweep}; stop it, or choose another --name") from None
-    except OSError as error:
-        raise UsageError(f"cannot use {sweep} as the sweep's folder: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
+from cleanjax.benchmark.plan.description import (
+    RunDescription,
+)
+from cleanjax.benchmark.plan.options import (
+    SweepOptions,
+    comma_separated,
+)
+from cleanjax.benchmark.plan.run_files import read_standing
+from cleanjax.benchmark.plan.sweep_run import FINISHED, LaunchStatus, SweepRun, digest, safe_name
+from cleanjax.benchmark.runners import sweep_folder as sweep
+from cleanjax.benchmark.runners.board import tally
+from cleanjax.errors import UsageError, exit_on_plain_error
 
 
-def check_programs(runs: Sequence[Run]) -> None:
-    programs = {(executable(run.command)[0], run.env_vars.get("PATH")) for run in runs}
-    if missing := sorted(program for program, path in programs if not shutil.which(program, path=path)):
-        raise UsageError(*(f"{program} is not a program that can be run" for program in missing))
+def run(description: RunDescription, args: argparse.Namespace) -> int:
+    """Runs a sweep with the flags of `runner_argparser()`, and returns its exit status."""
+    with exit_on_plain_error():
+        options = SweepOptions.resolve(description.options, args)
+        name = safe_name(options.name or description.name)
+        if options.smoke_test:
+            description = smoke_tested(description)
+            name = name if options.name else f"{name}-smoke-{digest(time.time_ns())}"
+        folder = Path(options.train_dir).expanduser() / name
+        runs = description.plan_runs(folder)
+        if options.dry_run or options.max_parallel == 0:
+            for each in runs:
+                variables = (f"{key}={shlex.quote(value)}" for key, value in each.env_vars.items())
+                print(*variables, shlex.join(each.command))
+            return 0
+        if options.slurm_detach and (description.pbt or options.runner != "slurm"):
+            raise UsageError("--slurm-detach needs --runner slurm, and no PBT, which waits for each generation")
+        if options.runner == "processes":
+            sweep.check_programs(runs)
+        with sweep.locked(folder):
+            return run_locked(description, runs, folder, options)
 
 
-def check_code(sweep: Path, runs: Sequence[Run]) -> None:
-    """A run that failed and left nothing of its own is no result, so new code may simply start it again."""
-    current = cache(fingerprint)
-    stale = [
-        run
-        for run in runs
-        if run.code_hash not in (None, current(entry_points(run.command)))
-        and (run.status in FINISHED or {path.name for path in run.folder.iterdir()} - {RECORD, LOG})
-    ]
-    if stale:
-        raise UsageError(
-            f"the code has changed since {len(stale)} of the runs in {sweep} began, such as {stale[0].name}. "
-            "Choose another --name to start afresh, or keep them with --allow-changed-code"
-        )
+def run_locked(description: RunDescription, runs: list[SweepRun], folder: Path, options: SweepOptions) -> int:
+    tags = git_tags() if options.auto_tag else []
+    started: list[SweepRun] = []
+    for batch in description.pbt.evolve(description.experiments, folder) if description.pbt else [runs]:
+        for each in batch:
+            add_tags(each, tags)
+        started += batch
+        if signum := sweep.execute(folder, batch, options):
+            print(f"{tally(batch)}. The same command goes on from here.")
+            return 128 + signum
+        if options.slurm_detach:
+            return 0
+        if unfinished := [each for each in batch if each.status not in (*FINISHED, LaunchStatus.STOPPED)]:
+            break
+        if description.pbt and options.stop_on_success and LaunchStatus.TARGET_REACHED in {r.status for r in batch}:
+            break
+
+    if options.report and any(read_standing(each.folder).episodic_return is not None for each in started):
+        from cleanjax.benchmark.report.command import write_report  # SciPy and Matplotlib are slow to import.
+
+        write_report([each.folder for each in started], folder / "report")
+    for each in started:
+        for follower in each.failed_followers:
+            print(f"warning: the {follower} follower failed: {each.follower_log(follower)}")
+    for each in unfinished:
+        print(f"{each.status}: {each.log}")
+    print(f"{folder}: {tally(started)}")
+    return 1 if unfinished else 0
 
 
-def execute(sweep: Path, runs: Sequence[Run], options: Options) -> int | None:
-    """Runs whatever has not finished. Returns the signal that cut that short, if any."""
-    for run in runs:
-        if (run.folder / RECORD).exists():
-            run.reload()
-    jobs = slurm.live_jobs(sweep, [run for run in runs if run.status not in FINISHED])
-    if jobs and options.runner != "slurm":
-        raise UsageError(f"{len(jobs)} of these runs are on SLURM; end them with {flag_for('cancel', sweep)}")
-    if any(map(live_process, (run for run in runs if run not in jobs))):
-        raise UsageError(f"an earlier launcher left runs going; end them with {flag_for('cancel', sweep)}")
-    if not options.allow_changed_code:
-        check_code(sweep, runs)
-
-    to_start = [run for run in runs if run.status not in FINISHED and run not in jobs]
-    for run in to_start:
-        run.status, run.process = Status.PENDING, None
-        run.folder.mkdir(parents=True, exist_ok=True)
-        run.save()
-    if options.stop_on_success:
-        mark_outrun([run for run in runs if run not in jobs])
-        to_start = [run for run in to_start if run.status is Status.PENDING]
-
-    print(f"{sweep}: {tally(runs)}", flush=True)
-    with Board(runs) as board:
-        if options.runner == "slurm":
-            jobs |= slurm.submit(sweep, to_start, options)
-            if jobs:
-                status, cancel = flag_for("status", sweep), flag_for("cancel", sweep)
-                board.say(f"{len(jobs)} on SLURM, until they end or you give {cancel}. See also {status}")
-            signum = None if options.slurm_detach else slurm.watch(sweep, jobs, board)
-        else:
-            signum = Pool(to_start, options, board).work()
-        if options.stop_on_success and not (signum or options.slurm_detach):
-            mark_outrun(runs)
-    return signum
+def smoke_tested(description: RunDescription) -> RunDescription:
+    description = copy.deepcopy(description)
+    for experiment in description.experiments:
+        experiment.command.append("--smoke-test")
+    return description
 
 
-def mark_outrun(runs: Sequence[Run]) -> None:
-    for run in outrun(runs):
-        run.status = Status.STOPPED
-        run.save()
+def git_tags() -> list[str]:
+    """The newest tag and the commit of the working directory's repository, if there is one."""
+    tags = []
+    for flags in (["--tags", "--abbrev=0"], ["--tags", "--always", "--dirty"]):
+        with suppress(FileNotFoundError):
+            tags += subprocess.run(["git", "describe", *flags], capture_output=True, text=True).stdout.split()
+    return tags
 
 
-def flag_for(action: str, sweep: Path) -> str:
-    return f"--{action} {shlex.quote(str(sweep))}"
-
-
-def existing_runs(sweep: Path) -> tuple[list[Run], dict[Run, str]]:
-    runs = recorded_runs(sweep)
-    if not runs:
-        raise UsageError(f"{sweep} is not a sweep's folder: it has no EXPERIMENT/RUN/{RECORD}")
-    return runs, slurm.live_jobs(sweep, [run for run in runs if run.status not in FINISHED])
-
-
-def show_status(sweep: Path) -> None:
-    runs, jobs = existing_runs(sweep)
-    for run in runs:
-        if run.status is Status.RUNNING and run not in jobs and not live_process(run):
-            run.status = Status.INTERRUPTED
-    board = Board(runs)
-    for run in sorted(runs, key=board.rank):
-        board.say(board.line(run) + (f"  job {jobs[run]}" if run in jobs else ""))
-    board.say(tally(runs))
-
-
-def cancel(sweep: Path) -> None:
-    """Asks the sweep's SLURM jobs, and the runs that a killed launcher left, to save and exit."""
-    runs, jobs = existing_runs(sweep)
-    slurm.cancel(jobs)
-    strays = [process for run in runs if run not in jobs and (process := live_process(run))]
-    if strays:
-        with locked(sweep):
-            for process in strays:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGTERM)
-    print(f"Asked {len(jobs) + len(strays)} runs to stop.")
+def add_tags(run: SweepRun, tags: list[str]) -> None:
+    if tags:
+        own = run.env_vars.get("WANDB_TAGS", os.environ.get("WANDB_TAGS", ""))
+        run.env_vars["WANDB_TAGS"] = ",".join(comma_separated([own, *tags]))

@@ -9,10 +9,17 @@ from pathlib import Path
 import psutil
 
 from cleanjax.benchmark.launcher import main
-from cleanjax.benchmark.runs import flags_of, recorded_runs
+from cleanjax.benchmark.plan.sweep_run import flags_of, recorded_runs
 
 COMMAND = "python -S train.py"
 AWKWARD = ["two words", "it's", '"quoted"', "$HOME", "$(touch pwned)", "`id`", "../../up", "é;*", ":", ""]
+PBT_STEPS = {"total_steps": 450, "start_steps": 200, "period_steps": 100}
+PBT_DESCRIPTION = f"""
+from cleanjax.benchmark import Experiment, Pbt, RunDescription
+members = [{{"score": score}} for score in (2.0, 1.0, 10.0)]
+pbt = Pbt({{"score": (0, 100)}}, mutation_rate=1, **{PBT_STEPS})
+RUN_DESCRIPTION = RunDescription("s", [Experiment("e", {COMMAND!r}, members)], pbt=pbt)
+"""
 
 
 class Workspace:

@@ -13,24 +13,29 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from cleanjax.benchmark.progress import Progress, format_number, read_progress, tail
-from cleanjax.benchmark.runs import Run, Status
+from cleanjax.benchmark.plan.run_files import Standing, format_number, read_standing, tail
+from cleanjax.benchmark.plan.sweep_run import LaunchStatus, SweepRun
 
 COLUMNS = ("updates", "time", "steps", "episodes", "return")
-STYLES = {Status.FAILED: "red", Status.RUNNING: "cyan", Status.TARGET_REACHED: "green", Status.PENDING: "dim"}
+STYLES = {
+    LaunchStatus.FAILED: "red",
+    LaunchStatus.RUNNING: "cyan",
+    LaunchStatus.TARGET_REACHED: "green",
+    LaunchStatus.PENDING: "dim",
+}
 TABLE_SECONDS = 0.5
 PLAIN_SECONDS = 30
 LOG_LINES = 20
 
 
-def tally(runs: Iterable[Run]) -> str:
+def tally(runs: Iterable[SweepRun]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in Counter(run.status for run in runs).items())
 
 
 class Board:
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[SweepRun]) -> None:
         self.console = Console(markup=False, highlight=False, emoji=False)
-        self.progress = {run: read_progress(run.folder) if run.code_hash else Progress() for run in runs}
+        self.standings = {run: read_standing(run.folder) if run.code_hash else Standing() for run in runs}
         self.titles = short_titles(runs)
         self.live = Live(console=self.console, auto_refresh=False)
         self.refreshed = time.monotonic()
@@ -48,10 +53,10 @@ class Board:
     def say(self, text: str | Text) -> None:
         self.console.print(text, soft_wrap=True)
 
-    def changed(self, run: Run) -> None:
+    def changed(self, run: SweepRun) -> None:
         """Shows a run's new status; a failure comes with the end of its log."""
-        self.progress[run] = read_progress(run.folder)
-        if run.status is Status.FAILED:
+        self.standings[run] = read_standing(run.folder)
+        if run.status is LaunchStatus.FAILED:
             cause = "" if run.exit_code is None else f" with exit status {run.exit_code}"
             self.say(Text(f"{run.name} failed{cause}. The end of {run.log}:", style="red"))
             for line in tail(run.log).decode(errors="replace").splitlines()[-LOG_LINES:]:
@@ -59,7 +64,7 @@ class Board:
         elif not self.live.is_started:
             self.say(self.line(run))
 
-    def refresh(self, active: Iterable[Run]) -> None:
+    def refresh(self, active: Iterable[SweepRun]) -> None:
         if time.monotonic() - self.refreshed < (TABLE_SECONDS if self.live.is_started else PLAIN_SECONDS):
             return
         for run in active:
@@ -68,23 +73,23 @@ class Board:
             self.live.update(self.table(), refresh=True)
         self.refreshed = time.monotonic()
 
-    def cells(self, run: Run) -> list[str]:
-        updates, seconds, steps, episodes, episodic_return, _ = self.progress[run]
+    def cells(self, run: SweepRun) -> list[str]:
+        updates, seconds, steps, episodes, episodic_return, _ = self.standings[run]
         seconds = seconds or run.seconds
         elapsed = str(timedelta(seconds=round(seconds))) if seconds else "-"
         return [format_number(updates), elapsed, *map(format_number, (steps, episodes, episodic_return))]
 
-    def line(self, run: Run) -> str:
+    def line(self, run: SweepRun) -> str:
         figures = (f"{name} {cell}" for name, cell in zip(COLUMNS, self.cells(run), strict=True) if cell != "-")
         return "  ".join([f"{run.status:<14}", run.name, *figures])
 
-    def rank(self, run: Run) -> float:
-        episodic_return = self.progress[run].episodic_return
+    def rank(self, run: SweepRun) -> float:
+        episodic_return = self.standings[run].episodic_return
         return math.inf if episodic_return is None else -episodic_return
 
     def table(self) -> Table:
         """Best first. Where the screen is too short, running runs keep their rows."""
-        runs = sorted(self.progress, key=lambda run: (run.status is not Status.RUNNING, self.rank(run)))
+        runs = sorted(self.standings, key=lambda run: (run.status is not LaunchStatus.RUNNING, self.rank(run)))
         shown = runs[: max(1, self.console.height - 4)]
         figures = (Column(name, justify="right") for name in COLUMNS)
         table = Table("run", "status", *figures, box=None, pad_edge=False, caption=tally(runs))
@@ -96,7 +101,7 @@ class Board:
         return table
 
 
-def short_titles(runs: Sequence[Run]) -> dict[Run, str]:
+def short_titles(runs: Sequence[SweepRun]) -> dict[SweepRun, str]:
     """Each run's name, less its digest and whatever all the runs share."""
     parts = {run: re.split("[/,]", run.name.rpartition("-")[0]) for run in runs}
     counts = Counter(part for each in parts.values() for part in set(each))

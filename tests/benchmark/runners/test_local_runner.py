@@ -12,13 +12,12 @@ import pytest
 from sweep_support import AWKWARD, COMMAND, eventually, exit_status
 
 from cleanjax.benchmark.launcher import main
-from cleanjax.benchmark.options import Options
-from cleanjax.benchmark.slots import make_slots
+from cleanjax.benchmark.plan.options import SweepOptions
+from cleanjax.benchmark.runners.slots import make_slots
 from cleanjax.errors import UsageError
 
 
 def test_a_failure_is_shown_at_once_and_only_it_runs_again(workspace):
-    """F11."""
     run_flags = "--fail-seed 2 --wait-for go --wait-from-seed 3"
     launcher = workspace.start(run_flags=run_flags)
     eventually(lambda: "the stand-in broke [/red]" in workspace.output)
@@ -76,7 +75,6 @@ def test_an_experiments_variables_reach_its_runs_and_no_file(workspace):
 
 
 def test_git_tags_join_the_users_own(workspace, monkeypatch):
-    """S8."""
     monkeypatch.setenv("WANDB_TAGS", "mine")
     for command in ("init -q", "-c user.name=a -c user.email=a@b commit -qm a --allow-empty", "tag v1.0"):
         subprocess.run(["git", *command.split()], check=True)
@@ -101,12 +99,11 @@ def test_runs_are_packed_on_the_visible_gpus_and_share_the_cores(workspace, monk
 
 
 def test_the_users_memory_fraction_and_gpus_are_kept(monkeypatch):
-    """S8."""
     monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-    assert make_slots(Options(experiments_per_gpu=2), runs=2)[1].env_vars == {"CUDA_VISIBLE_DEVICES": "3"}
+    assert make_slots(SweepOptions(experiments_per_gpu=2), runs=2)[1].env_vars == {"CUDA_VISIBLE_DEVICES": "3"}
     with pytest.raises(UsageError, match="CUDA_VISIBLE_DEVICES has 1"):
-        make_slots(Options(experiments_per_gpu=2, num_gpus=2), runs=2)
+        make_slots(SweepOptions(experiments_per_gpu=2, num_gpus=2), runs=2)
 
 
 def test_starts_are_staggered(workspace):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from cleanjax.benchmark.options import Options
+from cleanjax.benchmark.plan.options import SweepOptions
 from cleanjax.errors import UsageError
 
 GPU_MEMORY_IN_USE = 0.8  # The rest is for each process's CUDA context.
@@ -31,7 +31,7 @@ class Slot:
             os.sched_setaffinity(0, everywhere)
 
 
-def gpus_to_fill(options: Options) -> list[str]:
+def gpus_to_fill(options: SweepOptions) -> list[str]:
     if options.experiments_per_gpu < 1:
         return []
     if "CUDA_VISIBLE_DEVICES" not in os.environ:
@@ -42,7 +42,7 @@ def gpus_to_fill(options: Options) -> list[str]:
     return visible[: options.num_gpus]
 
 
-def make_slots(options: Options, runs: int) -> list[Slot]:
+def make_slots(options: SweepOptions, runs: int) -> list[Slot]:
     gpus = gpus_to_fill(options)
     limits = [limit for limit in (options.max_parallel, len(gpus) * options.experiments_per_gpu) if limit]
     count = min(runs, min(limits, default=1))

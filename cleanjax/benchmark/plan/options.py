@@ -46,7 +46,7 @@ def flag(default: Any, parse: Callable[[str], Any], help_text: str, *aliases: st
 
 
 @dataclass(frozen=True)
-class Options:
+class SweepOptions:
     train_dir: str = flag("sweeps", str, "where the sweep's folder goes")
     name: str | None = flag(None, str, "the name of the sweep's folder")
     runner: str = flag("processes", one_of("processes", "slurm"), "processes or slurm", "backend")
@@ -124,7 +124,7 @@ def add_flag(group: Any, name: str, *aliases: str, help: str, **settings: Any) -
 
 def add_runner_flags(parser: argparse.ArgumentParser) -> None:
     titles = {"train_dir": "the sweep", "pause_between": "on this machine", "slurm_partition": "on SLURM"}
-    for option in fields(Options):
+    for option in fields(SweepOptions):
         if option.name in titles:
             group = parser.add_argument_group(titles[option.name])
         parse, help_text = option.metadata["parse"], option.metadata["help"]

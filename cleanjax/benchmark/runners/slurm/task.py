@@ -7,18 +7,18 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from cleanjax.benchmark import slurm
-from cleanjax.benchmark.attempt import Attempt
-from cleanjax.benchmark.board import Board
-from cleanjax.benchmark.options import Options
-from cleanjax.benchmark.pool import Pool
-from cleanjax.benchmark.runs import FINISHED, Run, Status, flags_of, outrun, recorded_runs
+from cleanjax.benchmark.plan.options import SweepOptions
+from cleanjax.benchmark.plan.sweep_run import FINISHED, LaunchStatus, SweepRun, flags_of, outrun, recorded_runs
+from cleanjax.benchmark.runners.attempt import RunAttempt
+from cleanjax.benchmark.runners.board import Board
+from cleanjax.benchmark.runners.scheduler import Scheduler
+from cleanjax.benchmark.runners.slurm import jobs as slurm
 
 # `srun` would split the command at an argument that is a colon, so the command travels as one word.
 EXEC_JSON = "import json, os, sys; command = json.loads(sys.argv[1]); os.execvp(command[0], command)"
 
 
-class SrunAttempt(Attempt):
+class SrunAttempt(RunAttempt):
     """Starts the command once for each task of the job."""
 
     def launch_command(self, command: list[str]) -> list[str]:
@@ -40,24 +40,24 @@ def job_id() -> str:
 def main(plan_path: Path) -> int:
     plan = json.loads(plan_path.read_bytes())
     os.chdir(plan["cwd"])
-    options = replace(Options(**plan["options"]), experiments_per_gpu=-1)  # SLURM hands out the GPUs.
+    options = replace(SweepOptions(**plan["options"]), experiments_per_gpu=-1)  # SLURM hands out the GPUs.
     task = plan["tasks"][int(os.environ["SLURM_ARRAY_TASK_ID"])]
-    run = Run.load(Path(task["folder"]))
+    run = SweepRun.load(Path(task["folder"]))
     run.env_vars = task["env_vars"]
     if run.status in FINISHED:
         return 0
 
     needs_srun = os.environ["SLURM_TASKS_PER_NODE"] != "1" or "distributed" in flags_of(run.command)
-    signum = Pool([run], options, Board([run]), SrunAttempt if needs_srun else Attempt).work()
+    signum = Scheduler([run], options, Board([run]), SrunAttempt if needs_srun else RunAttempt).work()
 
-    if signum == signal.SIGUSR1 and run.status not in (*FINISHED, Status.FAILED):
+    if signum == signal.SIGUSR1 and run.status not in (*FINISHED, LaunchStatus.FAILED):
         if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < options.slurm_max_requeues:
-            run.status = Status.PENDING
+            run.status = LaunchStatus.PENDING
             run.save()
             slurm.call("scontrol", "requeue", job_id())
         else:
             run.add_to_log(f"not requeued: --slurm-max-requeues is {options.slurm_max_requeues}")
-    elif run.status is Status.TARGET_REACHED and options.stop_on_success:
+    elif run.status is LaunchStatus.TARGET_REACHED and options.stop_on_success:
         sweep = run.folder.parents[1]
         siblings = [other for other in outrun(recorded_runs(sweep)) if other.family == run.family]
         slurm.cancel(slurm.live_jobs(sweep, siblings))

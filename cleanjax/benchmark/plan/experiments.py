@@ -1,20 +1,16 @@
-"""What to run, with the signatures of Sample Factory's run descriptions."""
+"""A command and the parameters that it is run with, with Sample Factory's signatures."""
 
 import itertools
 import json
 import math
 import random
 import shlex
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from cleanjax.benchmark.runs import Run, run_folder, safe_name
+from cleanjax.benchmark.plan.sweep_run import SweepRun, run_folder
 from cleanjax.errors import UsageError
-
-if TYPE_CHECKING:
-    from cleanjax.benchmark.pbt import Pbt
 
 MOST_RUNS = 100_000
 
@@ -72,7 +68,7 @@ class Experiment:
         check_plan_size(len(self.params))
         self.env_vars = {key: str(value) for key, value in (env_vars or {}).items()}
 
-    def plan_run(self, sweep: Path, params: Params, title: str | None = None) -> Run:
+    def plan_run(self, sweep: Path, params: Params, title: str | None = None) -> SweepRun:
         """A single value becomes `--name=value`, and a list `--name a b`."""
         command = list(self.command)
         titles = []
@@ -83,54 +79,7 @@ class Experiment:
             command += [f"--{name}", *words] if many else [f"--{name}={words[0]}"]
             titles.append(f"{name}={'+'.join(words)}")
         folder = run_folder(sweep, self.name, title or ",".join(titles) or "run", command, self.env_vars)
-        return Run(folder, self.name, command, dict(self.env_vars))
-
-
-class RunDescription:
-    """A named sweep. Further keywords set defaults for the runner's flags, such as `slurm_nodes=4`."""
-
-    def __init__(
-        self,
-        name: str,
-        experiments: Iterable[Experiment],
-        train_dir: str | Path | None = None,
-        use_gpus: bool = True,
-        experiments_per_gpu: int | None = None,
-        max_parallel: int | None = None,
-        pause_between_experiments: float | None = None,
-        *,
-        pbt: "Pbt | None" = None,
-        **options: Any,
-    ) -> None:
-        self.name = str(name)
-        self.experiments = list(experiments)
-        self.pbt = pbt
-        self.options = {
-            "train_dir": train_dir,
-            "experiments_per_gpu": experiments_per_gpu if use_gpus else None,
-            "max_parallel": max_parallel,
-            "pause_between": pause_between_experiments,
-            **options,
-        }
-        if not self.experiments:
-            raise UsageError(f"the run description {name} has no experiments")
-        members = sum(len(experiment.params) for experiment in self.experiments)
-        check_plan_size(members * (pbt.generations if pbt else 1))
-
-    def plan_runs(self, sweep: Path) -> list[Run]:
-        """Every run; under PBT, the first generation's."""
-        if self.pbt:
-            return [member.run for member in self.pbt.founders(self.experiments, sweep)]
-        runs = [each.plan_run(sweep, params) for each in self.experiments for params in each.params]
-        folder, count = Counter(run.folder for run in runs).most_common(1)[0]
-        if count > 1:
-            raise UsageError(f"the plan holds {folder.name} {count} times; give repeats different seeds")
-        return runs
-
-    def generate_experiments(self) -> Iterator[tuple[str, str, str, dict[str, str]]]:
-        """Each run's quoted command, name, parent folder within `train_dir`, and environment variables."""
-        for run in self.plan_runs(Path(safe_name(self.name))):
-            yield shlex.join(run.command), run.folder.name, str(run.folder.parent), run.env_vars
+        return SweepRun(folder, self.name, command, dict(self.env_vars))
 
 
 def split_command(command: str) -> list[str]:

@@ -13,7 +13,7 @@ RETURN = "charts/avg_episodic_return"
 TAIL_BYTES = 32_768
 
 
-class Progress(NamedTuple):
+class Standing(NamedTuple):
     updates: float | None = None
     seconds: float | None = None
     steps: float | None = None
@@ -26,13 +26,13 @@ SUMMARY_KEYS = ("updates", "wall_seconds", "global_step", "episodes", "episodic_
 METRICS_KEYS = ("update", "wall_seconds", "global_step", "charts/episodes", RETURN, "charts/SPS")
 
 
-def read_progress(folder: Path) -> Progress:
+def read_standing(folder: Path) -> Standing:
     """From the summary if there is one, else from the last whole log point."""
     if summary := read_object(folder / SUMMARY):
-        return Progress(*(number(summary.get(key)) for key in SUMMARY_KEYS))
+        return Standing(*(number(summary.get(key)) for key in SUMMARY_KEYS))
     points = map(parse_object, reversed(tail(folder / METRICS).splitlines()))
     last = next(filter(None, points), {})
-    return Progress(*(number(last.get(key)) for key in METRICS_KEYS))
+    return Standing(*(number(last.get(key)) for key in METRICS_KEYS))
 
 
 def read_bytes(path: Path) -> bytes:

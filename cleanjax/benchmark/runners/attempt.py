@@ -12,11 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from cleanjax.benchmark.fingerprint import entry_points, fingerprint
-from cleanjax.benchmark.options import Options
-from cleanjax.benchmark.progress import CONFIG, SUMMARY, read_object
-from cleanjax.benchmark.runs import Run, Status
-from cleanjax.benchmark.slots import Slot
+from cleanjax.benchmark.plan.commands import entry_points, fingerprint
+from cleanjax.benchmark.plan.options import SweepOptions
+from cleanjax.benchmark.plan.run_files import CONFIG, SUMMARY, read_object
+from cleanjax.benchmark.plan.sweep_run import LaunchStatus, SweepRun
+from cleanjax.benchmark.runners.slots import Slot
 
 FOLLOWER_ENV = {"JAX_PLATFORMS": "cpu"}  # The accelerator is the run's.
 
@@ -33,7 +33,7 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def live_process(run: Run) -> psutil.Process | None:
+def live_process(run: SweepRun) -> psutil.Process | None:
     """The run's process, if it is still there; a launcher that is killed outright leaves its runs."""
     if run.process:
         with suppress(psutil.NoSuchProcess):
@@ -43,15 +43,15 @@ def live_process(run: Run) -> psutil.Process | None:
     return None
 
 
-class Attempt:
-    def __init__(self, run: Run, slot: Slot, options: Options) -> None:
+class RunAttempt:
+    def __init__(self, run: SweepRun, slot: Slot, options: SweepOptions) -> None:
         self.run, self.slot, self.options = run, slot, options
         self.env = {**os.environ, **slot.env_vars, **run.env_vars}
         self.env["CLEANJAX_RUN_DIR"] = str(run.folder.absolute())
         self.env.setdefault("PYTHONUNBUFFERED", "1")
         self.followers: dict[str, subprocess.Popen[bytes]] = {}
         self.descendants: list[psutil.Process] = []
-        self.stopped_as: Status | None = None
+        self.stopped_as: LaunchStatus | None = None
         self.kill_at: float | None = None
         self.started = time.monotonic() - run.seconds
 
@@ -61,7 +61,7 @@ class Attempt:
         if self.options.allow_changed_code and "code_hash" in read_object(run.folder / CONFIG):
             command.append("--allow-changed-code")
         run.add_to_log(f"$ {shlex.join(command)}")
-        run.status, run.exit_code = Status.RUNNING, None
+        run.status, run.exit_code = LaunchStatus.RUNNING, None
         run.code_hash = fingerprint(entry_points(run.command))
         self.process = self.spawn(self.launch_command(command), run.log, self.env)
         run.process = [self.process.pid, psutil.Process(self.process.pid).create_time()]
@@ -99,7 +99,7 @@ class Attempt:
             self.start_followers()
         return exit_code == 0 and all(follower.poll() is not None for follower in self.followers.values())
 
-    def stop(self, status: Status, signum: int = signal.SIGTERM) -> None:
+    def stop(self, status: LaunchStatus, signum: int = signal.SIGTERM) -> None:
         """Asks the run to save and exit, within the grace period."""
         if self.kill_at is not None:
             return
@@ -124,11 +124,11 @@ class Attempt:
                 descendant.kill()
 
         run.exit_code, run.process = self.process.returncode, None
-        if run.exit_code == 0 and read_object(run.folder / SUMMARY).get("status") == Status.TARGET_REACHED:
-            run.status = Status.TARGET_REACHED
+        if run.exit_code == 0 and read_object(run.folder / SUMMARY).get("status") == LaunchStatus.TARGET_REACHED:
+            run.status = LaunchStatus.TARGET_REACHED
         else:
             # Many programs exit 0 when they are told to stop, which does not make them complete.
-            run.status = self.stopped_as or (Status.FAILED if run.exit_code else Status.COMPLETED)
+            run.status = self.stopped_as or (LaunchStatus.FAILED if run.exit_code else LaunchStatus.COMPLETED)
         run.save()
 
 

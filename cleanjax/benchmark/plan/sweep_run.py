@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 LONGEST_NAME_BYTES = 120
 
 
-class Status(StrEnum):
+class LaunchStatus(StrEnum):
     PENDING = "pending"
     RUNNING = "running"
     COMPLETED = "completed"
@@ -28,17 +28,17 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
-FINISHED = (Status.COMPLETED, Status.TARGET_REACHED)
+FINISHED = (LaunchStatus.COMPLETED, LaunchStatus.TARGET_REACHED)
 
 
 @dataclass(eq=False)
-class Run:
+class SweepRun:
     folder: Path
     experiment: str
     command: list[str]
     env_vars: dict[str, str] = field(default_factory=dict)
     continues: str | None = None  # In PBT, the neighbouring folder of this member's last generation.
-    status: Status = Status.PENDING
+    status: LaunchStatus = LaunchStatus.PENDING
     exit_code: int | None = None
     code_hash: str | None = None  # None until the first start.
     seconds: float = 0.0
@@ -73,7 +73,7 @@ class Run:
             record = json.loads(path.read_bytes())
             if record.pop("format_version") > FORMAT_VERSION:
                 raise UsageError(f"{path} is from a newer release of cleanjax")
-            return cls(folder, **record | {"status": Status(record["status"])})
+            return cls(folder, **record | {"status": LaunchStatus(record["status"])})
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise UsageError(f"{path} is damaged ({error}); delete it to start that run again") from None
 
@@ -85,15 +85,15 @@ class Run:
             log.write(f"{text}\n")
 
 
-def recorded_runs(sweep: Path) -> list[Run]:
-    return [Run.load(record.parent) for record in sorted(sweep.glob(f"*/*/{RECORD}"))]
+def recorded_runs(sweep: Path) -> list[SweepRun]:
+    return [SweepRun.load(record.parent) for record in sorted(sweep.glob(f"*/*/{RECORD}"))]
 
 
-def outrun(runs: Iterable[Run]) -> list[Run]:
+def outrun(runs: Iterable[SweepRun]) -> list[SweepRun]:
     """The unfinished runs with a sibling that has reached its target."""
     runs = list(runs)
-    won = {run.family for run in runs if run.status is Status.TARGET_REACHED}
-    return [run for run in runs if run.status not in (*FINISHED, Status.FAILED) and run.family in won]
+    won = {run.family for run in runs if run.status is LaunchStatus.TARGET_REACHED}
+    return [run for run in runs if run.status not in (*FINISHED, LaunchStatus.FAILED) and run.family in won]
 
 
 def flags_of(command: Sequence[str]) -> dict[str, str]:

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from cleanjax.atomic_files import write_atomically
-from cleanjax.benchmark.description import Experiment, Params
-from cleanjax.benchmark.progress import read_progress
-from cleanjax.benchmark.runs import Run, digest, flags_of
+from cleanjax.benchmark.plan.experiments import Experiment, Params
+from cleanjax.benchmark.plan.run_files import read_standing
+from cleanjax.benchmark.plan.sweep_run import SweepRun, digest, flags_of
 from cleanjax.errors import UsageError
 
 LINEAGE = "lineage.jsonl"
@@ -29,7 +29,7 @@ class Member:
     population: str
     index: int
     params: Params
-    run: Run
+    run: SweepRun
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Pbt:
         index: int,
         params: Params,
         generation: int = 0,
-        parent: Run | None = None,
+        parent: SweepRun | None = None,
     ) -> Member:
         start, end = self.first_step(generation), self.first_step(generation + 1)
         flags = {
@@ -117,7 +117,7 @@ class Pbt:
         title = f"{population}member={index},generation={generation}"
         return Member(experiment, population, index, params, experiment.plan_run(sweep, flags, title))
 
-    def evolve(self, experiments: Sequence[Experiment], sweep: Path) -> Iterator[list[Run]]:
+    def evolve(self, experiments: Sequence[Experiment], sweep: Path) -> Iterator[list[SweepRun]]:
         """Yields each generation's runs. The caller finishes them before it asks for the next."""
         members = self.founders(experiments, sweep)
         lineage: list[dict[str, Any]] = []
@@ -137,7 +137,7 @@ class Pbt:
     def next_generation(
         self, population: Sequence[Member], sweep: Path, generation: int
     ) -> Iterator[tuple[Member, dict[str, Any]]]:
-        scores = [read_progress(member.run.folder).episodic_return for member in population]
+        scores = [read_standing(member.run.folder).episodic_return for member in population]
         for member in population:
             rng = random.Random(f"{member.population}{member.index},{generation}")
             source, may_mutate = self.select(member.index, scores, rng)

@@ -9,10 +9,10 @@ from sweep_support import eventually, read_lines
 
 from cleanjax.benchmark import runner_argparser
 from cleanjax.benchmark.launcher import main
-from cleanjax.benchmark.options import Options
+from cleanjax.benchmark.plan.options import SweepOptions
 from cleanjax.cli.flags import parse_flags
 
-FOLDER = Path(__file__).parents[2] / "benchmark"
+FOLDER = Path(__file__).parents[3] / "benchmark"
 DESCRIPTIONS = sorted(path.name for path in FOLDER.glob("*.py") if "\nRUN_DESCRIPTION =" in path.read_text())
 
 
@@ -26,7 +26,7 @@ def commands(description, sweep):
 @pytest.mark.parametrize("name", DESCRIPTIONS)
 def test_the_trainer_accepts_every_command(name, tmp_path):
     description = runpy.run_path(str(FOLDER / name))["RUN_DESCRIPTION"]
-    Options.resolve(description.options, runner_argparser().parse_args([]))
+    SweepOptions.resolve(description.options, runner_argparser().parse_args([]))
     for command in commands(description, tmp_path):
         module, *flags = command[command.index("-m") + 1 :]
         assert parse_flags(importlib.import_module(module).Args, flags) is not None

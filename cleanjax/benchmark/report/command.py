@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from cleanjax.benchmark.options import comma_separated
+from cleanjax.benchmark.plan.options import comma_separated
 from cleanjax.errors import UsageError, exit_on_plain_error
 
 SCORES_NOTE = (
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     args = parser.parse_args(argv)
 
-    from cleanjax.benchmark.results import find_runs
+    from cleanjax.benchmark.report.results import find_runs
 
     with exit_on_plain_error():
         runs = {folder: list(find_runs(folder)) for folder in args.folders}
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def write_report(folders: Sequence[Path], output: Path, ignored: Collection[str] = ()) -> None:
     # NumPy, SciPy and Matplotlib take a second or two to import, which `--help` should not wait for.
-    from cleanjax.benchmark import plots, results, tables
+    from cleanjax.benchmark.report import plots, results, tables
 
     try:
         output.mkdir(parents=True, exist_ok=True)

@@ -12,18 +12,18 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from cleanjax.benchmark.board import Board
-from cleanjax.benchmark.options import Options
-from cleanjax.benchmark.pool import caught_signals
-from cleanjax.benchmark.progress import parse_object, read_bytes, tail
-from cleanjax.benchmark.runs import Run, Status
+from cleanjax.benchmark.plan.options import SweepOptions
+from cleanjax.benchmark.plan.run_files import parse_object, read_bytes, tail
+from cleanjax.benchmark.plan.sweep_run import LaunchStatus, SweepRun
+from cleanjax.benchmark.runners.board import Board
+from cleanjax.benchmark.runners.scheduler import caught_signals
 from cleanjax.errors import UsageError
 
 FOLDER = "slurm"
 ARRAYS = "arrays.jsonl"
 LONGEST_ARRAY = 1000  # SLURM's default MaxArraySize allows this many.
 RECORD_SECONDS, QUEUE_SECONDS = 1, 15
-UNDER_WAY = (Status.PENDING, Status.RUNNING)
+UNDER_WAY = (LaunchStatus.PENDING, LaunchStatus.RUNNING)
 
 
 def call(*command: str) -> str:
@@ -45,7 +45,7 @@ def queued(*filters: str) -> set[str]:
     return set(call("squeue", "--me", "--array", "--noheader", "--format=%i", *filters).split())
 
 
-def live_jobs(sweep: Path, runs: Sequence[Run]) -> dict[Run, str]:
+def live_jobs(sweep: Path, runs: Sequence[SweepRun]) -> dict[SweepRun, str]:
     """The id of each run's job, if that is queued or running."""
     arrays = map(parse_object, read_bytes(sweep / FOLDER / ARRAYS).splitlines())
     newest = {name: f"{each['id']}_{i}" for each in arrays if each for i, name in enumerate(each["runs"])}
@@ -54,7 +54,7 @@ def live_jobs(sweep: Path, runs: Sequence[Run]) -> dict[Run, str]:
     return {run: job for run, job in jobs.items() if job in queue}
 
 
-def script_head(options: Options) -> str:
+def script_head(options: SweepOptions) -> str:
     path = options.slurm_sbatch_template
     try:
         template = Path(path).read_text(encoding="utf-8") if path else ""
@@ -65,7 +65,7 @@ def script_head(options: Options) -> str:
     return template if template.startswith("#!") else f"#!/bin/bash\n{template}"
 
 
-def warning_seconds(options: Options) -> int:
+def warning_seconds(options: SweepOptions) -> int:
     """How early the time limit is announced: time to save and requeue, but never most of a short job."""
     days, _, clock = (options.slurm_timeout or "0").rpartition("-")
     parts = clock.split(":")
@@ -74,7 +74,7 @@ def warning_seconds(options: Options) -> int:
     return round(min(options.grace_seconds + 10, limit / 4 or math.inf))
 
 
-def sbatch_flags(sweep: Path, options: Options) -> list[str]:
+def sbatch_flags(sweep: Path, options: SweepOptions) -> list[str]:
     """Resources that are not asked for are left to the template and the cluster."""
     logs = str(sweep.absolute() / FOLDER)
     if "\\" in logs:
@@ -94,13 +94,13 @@ def sbatch_flags(sweep: Path, options: Options) -> list[str]:
     return ["--parsable", "--requeue", *(f"--{name}={value}" for name, value in flags.items() if value)]
 
 
-def submit(sweep: Path, runs: Sequence[Run], options: Options) -> dict[Run, str]:
+def submit(sweep: Path, runs: Sequence[SweepRun], options: SweepOptions) -> dict[SweepRun, str]:
     """Commands travel in a JSON file, so no shell ever reads them."""
     head, flags = script_head(options), sbatch_flags(sweep, options)
     folder = sweep.absolute() / FOLDER
     folder.mkdir(exist_ok=True)
     limit = f"%{options.max_parallel}" if options.max_parallel else ""
-    jobs: dict[Run, str] = {}
+    jobs: dict[SweepRun, str] = {}
     after: list[str] = []
     for start in range(0, len(runs), LONGEST_ARRAY):
         array = runs[start : start + LONGEST_ARRAY]
@@ -109,7 +109,7 @@ def submit(sweep: Path, runs: Sequence[Run], options: Options) -> dict[Run, str]
         with tempfile.NamedTemporaryFile("w", dir=folder, prefix="job-", suffix=".json", delete=False) as plan:
             json.dump({"cwd": str(Path.cwd()), "options": asdict(options), "tasks": tasks}, plan)
         script = Path(plan.name).with_suffix(".sh")
-        task = shlex.join([sys.executable, "-m", "cleanjax.benchmark.slurm_task", plan.name])
+        task = shlex.join([sys.executable, "-m", "cleanjax.benchmark.runners.slurm.task", plan.name])
         script.write_text(f"{head}\nexec {task}\n", encoding="utf-8")
 
         reply = call("sbatch", *flags, *after, f"--array=0-{len(array) - 1}{limit}", str(script))
@@ -121,7 +121,7 @@ def submit(sweep: Path, runs: Sequence[Run], options: Options) -> dict[Run, str]
     return jobs
 
 
-def watch(sweep: Path, jobs: dict[Run, str], board: Board) -> int | None:
+def watch(sweep: Path, jobs: dict[SweepRun, str], board: Board) -> int | None:
     """Follows the jobs until they leave the queue. A signal ends the watch, not the jobs."""
     jobs = dict(jobs)
     asked = time.monotonic()
@@ -143,18 +143,18 @@ def watch(sweep: Path, jobs: dict[Run, str], board: Board) -> int | None:
                 if run.status in UNDER_WAY:
                     record_lost_job(run, sweep / FOLDER / f"{job}.out")
                     board.changed(run)
-            board.refresh(run for run in jobs if run.status is Status.RUNNING)
+            board.refresh(run for run in jobs if run.status is LaunchStatus.RUNNING)
     return signals[0] if signals else None
 
 
-def record_lost_job(run: Run, job_log: Path) -> None:
+def record_lost_job(run: SweepRun, job_log: Path) -> None:
     run.add_to_log(f"SLURM ended the job before the run did. The end of {job_log}:")
     run.add_to_log(tail(job_log).decode(errors="replace"))
-    run.status, run.exit_code = Status.FAILED, None
+    run.status, run.exit_code = LaunchStatus.FAILED, None
     run.save()
 
 
-def cancel(jobs: dict[Run, str]) -> None:
+def cancel(jobs: dict[SweepRun, str]) -> None:
     """Drops the jobs that wait, and lets those that run save first."""
     running = queued("--states=RUNNING") if jobs else set()
     if waiting := [job for job in jobs.values() if job not in running]:
@@ -163,6 +163,6 @@ def cancel(jobs: dict[Run, str]) -> None:
         scancel("--batch", "--signal=TERM", *saving)
     for run in jobs:
         run.reload()
-        if run.status is Status.PENDING:
-            run.status = Status.INTERRUPTED
+        if run.status is LaunchStatus.PENDING:
+            run.status = LaunchStatus.INTERRUPTED
             run.save()

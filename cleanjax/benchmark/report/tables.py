@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from cleanjax.atari57 import ReferenceScores, human_normalised, reference_scores
-from cleanjax.benchmark.intervals import Estimate, estimate, interquartile_mean, mean, median
-from cleanjax.benchmark.progress import format_number
-from cleanjax.benchmark.results import FINISHED, Group
+from cleanjax.benchmark.plan.run_files import format_number
+from cleanjax.benchmark.report.intervals import Estimate, estimate, interquartile_mean, mean, median
+from cleanjax.benchmark.report.results import FINISHED, SeedGroup
 
-Row = dict[str, Any]
+TableRow = dict[str, Any]
 
 CLEANBA = {"Cleanba IMPALA": "cleanba_impala_50m", "Cleanba PPO": "cleanba_ppo_50m"}
 
 
-def score_rows(groups: Sequence[Group]) -> list[Row]:
+def score_rows(groups: Sequence[SeedGroup]) -> list[TableRow]:
     rows = []
     for group in groups:
-        row: Row = {
+        row: TableRow = {
             "environment": group.env_id,
             "experiment": group.label,
             "runs": len(group.results),
@@ -41,7 +41,7 @@ def score_rows(groups: Sequence[Group]) -> list[Row]:
     return rows
 
 
-def atari_rows(groups: Sequence[Group]) -> list[Row]:
+def atari_rows(groups: Sequence[SeedGroup]) -> list[TableRow]:
     """Each experiment's human-normalised scores over its games, then Cleanba's over the same games."""
     by_label = defaultdict(list)
     for group in groups:
@@ -63,7 +63,7 @@ def atari_rows(groups: Sequence[Group]) -> list[Row]:
     return rows
 
 
-def run_rows(groups: Sequence[Group]) -> list[Row]:
+def run_rows(groups: Sequence[SeedGroup]) -> list[TableRow]:
     return [
         {
             "environment": group.env_id,
@@ -82,7 +82,7 @@ def run_rows(groups: Sequence[Group]) -> list[Row]:
     ]
 
 
-def unscored_rows(groups: Sequence[Group]) -> list[Row]:
+def unscored_rows(groups: Sequence[SeedGroup]) -> list[TableRow]:
     return [
         {
             "run": str(result.folder),
@@ -96,7 +96,7 @@ def unscored_rows(groups: Sequence[Group]) -> list[Row]:
     ]
 
 
-def columns_of(rows: Sequence[Row]) -> list[str]:
+def columns_of(rows: Sequence[TableRow]) -> list[str]:
     return list(dict.fromkeys(column for row in rows for column in row))
 
 
@@ -109,7 +109,7 @@ def cell_text(value: Any) -> str:
     return format_number(value)
 
 
-def markdown_table(rows: Sequence[Row]) -> str:
+def markdown_table(rows: Sequence[TableRow]) -> str:
     def escaped(value: Any) -> str:
         # An underscore within a word is not markup.
         return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell_text(value))
@@ -119,10 +119,10 @@ def markdown_table(rows: Sequence[Row]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def write_csv(path: Path, rows: Sequence[Row]) -> None:
+def write_csv(path: Path, rows: Sequence[TableRow]) -> None:
     flat_rows = []
     for row in rows:
-        flat: Row = {}
+        flat: TableRow = {}
         for column, value in row.items():
             name = re.sub(r"\W", "_", column.lower())
             if isinstance(value, Estimate):

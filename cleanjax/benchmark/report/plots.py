@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from cleanjax.benchmark.results import CURVE_POINTS, Group, Result
-from cleanjax.benchmark.tables import cell_text
+from cleanjax.benchmark.report.results import CURVE_POINTS, ReportedRun, SeedGroup
+from cleanjax.benchmark.report.tables import cell_text
 
 X_COLUMNS = {"steps": 0, "seconds": 1}
 PANELS_PER_PICTURE = 64
@@ -33,7 +33,7 @@ STYLE: Any = {
 LEGEND_LINE_INCHES = 0.2
 
 
-def draw_curves(groups: Sequence[Group], output: Path) -> list[Path]:
+def draw_curves(groups: Sequence[SeedGroup], output: Path) -> list[Path]:
     panels = defaultdict(list)
     for group in groups:
         if any(np.isfinite(result.curve[:, 2]).any() for result in group.results):
@@ -49,7 +49,7 @@ def draw_curves(groups: Sequence[Group], output: Path) -> list[Path]:
     return pictures
 
 
-def choose_colours(panels: Sequence[Sequence[Group]]) -> dict[str, str]:
+def choose_colours(panels: Sequence[Sequence[SeedGroup]]) -> dict[str, str]:
     """There are few colours that can be told apart, and they go to the best experiments, which come first."""
     ranks = defaultdict(list)
     for groups in panels:
@@ -59,7 +59,7 @@ def choose_colours(panels: Sequence[Sequence[Group]]) -> dict[str, str]:
     return dict(zip(sorted(best), COLOURS, strict=False))
 
 
-def draw_figure(panels: Sequence[Sequence[Group]], x_name: str, colours: dict[str, str]) -> Figure:
+def draw_figure(panels: Sequence[Sequence[SeedGroup]], x_name: str, colours: dict[str, str]) -> Figure:
     """Laid out in inches, since Matplotlib's own layout takes seconds over 57 panels."""
     columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
@@ -93,13 +93,13 @@ def draw_figure(panels: Sequence[Sequence[Group]], x_name: str, colours: dict[st
     return figure
 
 
-def points(result: Result, x_column: int) -> tuple[np.ndarray, np.ndarray]:
+def points(result: ReportedRun, x_column: int) -> tuple[np.ndarray, np.ndarray]:
     curve = result.curve[:, [x_column, 2]]
     x, y = curve[np.isfinite(curve).all(axis=1)].T
     return x, y
 
 
-def draw_group(axes: Axes, group: Group, x_column: int, colour: str) -> None:
+def draw_group(axes: Axes, group: SeedGroup, x_column: int, colour: str) -> None:
     """The mean over seeds, and their range. A run that ends early keeps its last return."""
     style: dict[str, Any] = {"color": colour, "zorder": 1 if colour == OTHERS else 2}
     for result in group.results:

@@ -5,11 +5,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sweep_support import AWKWARD, eventually, exit_status, read_lines
-from test_pbt import DESCRIPTION as PBT_DESCRIPTION
+from sweep_support import AWKWARD, PBT_DESCRIPTION, eventually, exit_status, read_lines
 
-from cleanjax.benchmark import slurm
 from cleanjax.benchmark.launcher import main
+from cleanjax.benchmark.runners.slurm import jobs as slurm
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
 
@@ -26,7 +25,6 @@ def warn_of_the_time_limit(job):
 
 
 def test_a_failure_is_shown_and_only_it_is_submitted_again(workspace, capsys, monkeypatch):
-    """F11, over more than one array."""
     monkeypatch.setattr(slurm, "LONGEST_ARRAY", 2)
     assert workspace.launch(*ON_SLURM, "--workers", 2, run_flags="--fail-seed 2") == 1
     assert "the stand-in broke" in capsys.readouterr().out

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from sweep_support import exit_status
 
-from cleanjax.benchmark.intervals import estimate, interquartile_mean, mean, median
 from cleanjax.benchmark.report import main
+from cleanjax.benchmark.report.intervals import estimate, interquartile_mean, mean, median
 
 
 def write_run(folder, score, status="completed", env_id="CartPole-v1", code="abc", **settings):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from sweep_support import AWKWARD, COMMAND, exit_status
 
-from cleanjax.benchmark import Experiment, ParamGrid, RunDescription, run, runner_argparser, slurm
+from cleanjax.benchmark import Experiment, ParamGrid, RunDescription, run, runner_argparser
 from cleanjax.benchmark.launcher import main
-from cleanjax.benchmark.options import Options
+from cleanjax.benchmark.plan.options import SweepOptions
+from cleanjax.benchmark.runners.slurm import jobs as slurm
 from cleanjax.errors import UsageError
 
 
@@ -166,7 +167,7 @@ def test_help_imports_nothing_slow():
     ],
 )
 def test_slurms_warning_leaves_a_short_job_time_to_work(limit, seconds):
-    assert slurm.warning_seconds(Options(slurm_timeout=limit)) == seconds
+    assert slurm.warning_seconds(SweepOptions(slurm_timeout=limit)) == seconds
 
 
 @pytest.mark.parametrize(("template", "message"), [("module load x\n$CMD\n", "remove the line"), (None, "cannot read")])

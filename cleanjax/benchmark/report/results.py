@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cleanjax.benchmark import progress
-from cleanjax.benchmark.progress import CONFIG, METRICS, RETURN, SUMMARY, Progress, number, read_object
-from cleanjax.benchmark.runs import RECORD, Run, flags_of
+from cleanjax.benchmark.plan import run_files as progress
+from cleanjax.benchmark.plan.run_files import CONFIG, METRICS, RETURN, SUMMARY, Standing, number, read_object
+from cleanjax.benchmark.plan.sweep_run import RECORD, SweepRun, flags_of
 from cleanjax.errors import UsageError
 
 FINISHED = ("completed", "target_reached", "time_limit")
@@ -24,12 +24,12 @@ INCIDENTAL = (
 
 
 @dataclass(frozen=True)
-class Result:
+class ReportedRun:
     folder: Path
     experiment: str
     settings: dict[str, str]
     status: str
-    progress: Progress
+    progress: Standing
     curve: np.ndarray
     """`[points, 3]`: steps, seconds and return."""
     continues: Path | None = None
@@ -45,15 +45,15 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Group:
+class SeedGroup:
     """The repeats of one variant on one environment."""
 
     label: str
     env_id: str
-    results: list[Result]
+    results: list[ReportedRun]
 
     @property
-    def scored(self) -> list[Result]:
+    def scored(self) -> list[ReportedRun]:
         return [result for result in self.results if result.score is not None]
 
     @property
@@ -80,7 +80,7 @@ def read_curve(folder: Path) -> np.ndarray:
     return np.array(rows, dtype=float).reshape(-1, 3)
 
 
-def read_result(folder: Path) -> Result:
+def read_result(folder: Path) -> ReportedRun:
     """A sweep's run is known by its command, which it has even if it never started."""
     config, summary = read_object(folder / CONFIG), read_object(folder / SUMMARY)
     resolved = config["settings"] if isinstance(config.get("settings"), dict) else {}
@@ -91,7 +91,7 @@ def read_result(folder: Path) -> Result:
     continues = None
     if (folder / RECORD).exists():
         try:
-            run = Run.load(folder)
+            run = SweepRun.load(folder)
         except UsageError:
             status = "damaged"
         else:
@@ -99,10 +99,12 @@ def read_result(folder: Path) -> Result:
             code = {"code": run.code_hash[:8]} if run.code_hash else {}
             experiment, status, settings = run.experiment, run.status, flags_of(run.command) | env_id | code
             continues = folder.parent / run.continues if run.continues else None
-    return Result(folder, experiment, settings, status, progress.read_progress(folder), read_curve(folder), continues)
+    return ReportedRun(
+        folder, experiment, settings, status, progress.read_standing(folder), read_curve(folder), continues
+    )
 
 
-def join_generations(results: Sequence[Result]) -> list[Result]:
+def join_generations(results: Sequence[ReportedRun]) -> list[ReportedRun]:
     """A PBT member's generations count as one run, known by the settings with which it began."""
     by_folder = {result.folder: result for result in results}
     continued = {result.continues for result in results}
@@ -122,7 +124,7 @@ def join_generations(results: Sequence[Result]) -> list[Result]:
     return joined
 
 
-def distinguishing_settings(results: Sequence[Result], ignored: Collection[str]) -> list[str]:
+def distinguishing_settings(results: Sequence[ReportedRun], ignored: Collection[str]) -> list[str]:
     """The settings that vary within an environment; between environments, defaults differ anyway."""
     by_env = defaultdict(list)
     for result in results:
@@ -138,7 +140,7 @@ def distinguishing_settings(results: Sequence[Result], ignored: Collection[str])
     return [name for name in varying if name not in (*INCIDENTAL, *ignored)]
 
 
-def read_groups(folders: Sequence[Path], ignored: Collection[str] = ()) -> list[Group]:
+def read_groups(folders: Sequence[Path], ignored: Collection[str] = ()) -> list[SeedGroup]:
     experiments = defaultdict(list)
     for result in join_generations([read_result(folder) for folder in folders]):
         experiments[result.experiment].append(result)
@@ -148,8 +150,8 @@ def read_groups(folders: Sequence[Path], ignored: Collection[str] = ()) -> list[
         for result in results:
             differences = (f"{name}={result.settings[name]}" for name in names if name in result.settings)
             groups[result.env_id, " ".join([experiment, *differences])].append(result)
-    return sorted((Group(label, env_id, results) for (env_id, label), results in groups.items()), key=best_first)
+    return sorted((SeedGroup(label, env_id, results) for (env_id, label), results in groups.items()), key=best_first)
 
 
-def best_first(group: Group) -> tuple[str, float, str]:
+def best_first(group: SeedGroup) -> tuple[str, float, str]:
     return group.env_id, -group.scores.mean() if group.scored else np.inf, group.label

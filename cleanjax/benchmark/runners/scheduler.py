@@ -6,11 +6,11 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cleanjax.benchmark.attempt import Attempt
-from cleanjax.benchmark.board import Board
-from cleanjax.benchmark.options import Options
-from cleanjax.benchmark.runs import Run, Status
-from cleanjax.benchmark.slots import make_slots
+from cleanjax.benchmark.plan.options import SweepOptions
+from cleanjax.benchmark.plan.sweep_run import LaunchStatus, SweepRun
+from cleanjax.benchmark.runners.attempt import RunAttempt
+from cleanjax.benchmark.runners.board import Board
+from cleanjax.benchmark.runners.slots import make_slots
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 SHORTEST_NAP, LONGEST_NAP = 0.001, 0.1
@@ -32,13 +32,15 @@ def caught_signals() -> Iterator[list[int]]:
             signal.signal(signum, handler)
 
 
-class Pool:
-    def __init__(self, runs: Sequence[Run], options: Options, board: Board, attempt: type[Attempt] = Attempt) -> None:
+class Scheduler:
+    def __init__(
+        self, runs: Sequence[SweepRun], options: SweepOptions, board: Board, attempt: type[RunAttempt] = RunAttempt
+    ) -> None:
         self.options, self.board, self.new_attempt = options, board, attempt
         self.waiting = deque(runs)
         self.free_slots = deque(make_slots(options, len(runs)))
-        self.active: list[Attempt] = []
-        self.failures: Counter[Run] = Counter()
+        self.active: list[RunAttempt] = []
+        self.failures: Counter[SweepRun] = Counter()
         self.next_start = 0.0
 
     def work(self) -> int | None:
@@ -65,7 +67,7 @@ class Pool:
             attempt.start()
         except OSError as error:
             run.add_to_log(f"cannot start: {error}")
-            run.status = Status.FAILED
+            run.status = LaunchStatus.FAILED
             run.save()
         else:
             self.free_slots.popleft()
@@ -82,11 +84,11 @@ class Pool:
             attempt.finish()
             self.board.changed(attempt.run)
         for run in (attempt.run for attempt in ended):
-            if run.status is Status.FAILED and self.failures[run] < self.options.retries:
+            if run.status is LaunchStatus.FAILED and self.failures[run] < self.options.retries:
                 self.failures[run] += 1
                 self.board.say(f"Retry {self.failures[run]} of {self.options.retries}: {run.name}")
                 self.waiting.appendleft(run)
-            elif run.status is Status.TARGET_REACHED and self.options.stop_on_success:
+            elif run.status is LaunchStatus.TARGET_REACHED and self.options.stop_on_success:
                 self.stop_family(run.family)
         return bool(ended)
 
@@ -94,13 +96,13 @@ class Pool:
         self.waiting = deque(run for run in self.waiting if run.family != family)
         for attempt in self.active:
             if attempt.run.family == family:
-                attempt.stop(Status.STOPPED)
+                attempt.stop(LaunchStatus.STOPPED)
 
     def shut_down(self, signals: list[int]) -> None:
         """Lets every run save. The terminal may be gone, so printing comes second to that."""
         stopping = list(self.active)
         for attempt in stopping:
-            attempt.stop(Status.INTERRUPTED, signal.SIGINT if signal.SIGINT in signals else signal.SIGTERM)
+            attempt.stop(LaunchStatus.INTERRUPTED, signal.SIGINT if signal.SIGINT in signals else signal.SIGTERM)
         try:
             if stopping:
                 self.board.say(f"Waiting for {len(stopping)} running to save; Ctrl-C again ends them now.")

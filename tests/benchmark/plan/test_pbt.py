@@ -5,23 +5,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from sweep_support import COMMAND, read_lines
+from sweep_support import COMMAND, PBT_DESCRIPTION, PBT_STEPS, read_lines
 
 from cleanjax.benchmark import Experiment, Pbt, RunDescription
-from cleanjax.benchmark.runs import flags_of
+from cleanjax.benchmark.plan.sweep_run import flags_of
 from cleanjax.errors import UsageError
-
-STEPS = {"total_steps": 450, "start_steps": 200, "period_steps": 100}
-DESCRIPTION = f"""
-from cleanjax.benchmark import Experiment, Pbt, RunDescription
-members = [{{"score": score}} for score in (2.0, 1.0, 10.0)]
-pbt = Pbt({{"score": (0, 100)}}, mutation_rate=1, **{STEPS})
-RUN_DESCRIPTION = RunDescription("s", [Experiment("e", {COMMAND!r}, members)], pbt=pbt)
-"""
 
 
 def decisions(scores, **settings):
-    pbt = Pbt({}, **STEPS, **settings)
+    pbt = Pbt({}, **PBT_STEPS, **settings)
     return [pbt.select(index, scores, random.Random(index)) for index in range(len(scores))]
 
 
@@ -49,7 +41,7 @@ def test_a_member_with_no_return_is_left_alone():
 
 
 def test_mutations_have_the_published_rate_and_size():
-    pbt, rng = Pbt({"a": (0, 10), "bounded": (1, 1.05), "n": (1, 1000)}, **STEPS), random.Random(0)
+    pbt, rng = Pbt({"a": (0, 10), "bounded": (1, 1.05), "n": (1, 1000)}, **PBT_STEPS), random.Random(0)
     children = [pbt.mutated({"a": 1.0, "bounded": 1.0, "n": 100, "fixed": 3}, rng) for _ in range(4000)]
     changed = [child["a"] for child in children if child["a"] != 1]
     assert len(changed) / len(children) == pytest.approx(0.15, abs=0.02)
@@ -60,7 +52,7 @@ def test_mutations_have_the_published_rate_and_size():
 
 
 def test_generations_follow_one_schedule_and_record_who_copied_whom(workspace):
-    Path("plan.py").write_text(DESCRIPTION)
+    Path("plan.py").write_text(PBT_DESCRIPTION)
     assert workspace.launch("--run", "plan.py", "--report") == 0
 
     flags = [flags_of(run.command) for run in workspace.runs()]
@@ -81,7 +73,7 @@ def test_generations_follow_one_schedule_and_record_who_copied_whom(workspace):
 
 
 def test_a_restart_repeats_the_decisions_and_no_finished_run(workspace):
-    Path("plan.py").write_text(DESCRIPTION)
+    Path("plan.py").write_text(PBT_DESCRIPTION)
     workspace.launch("--run", "plan.py")
     lineage = read_lines(workspace.sweep / "lineage.jsonl")
     for entry in lineage[2:]:
@@ -94,7 +86,7 @@ def test_a_restart_repeats_the_decisions_and_no_finished_run(workspace):
 
 
 def test_a_failure_holds_back_the_next_generation(workspace):
-    Path("plan.py").write_text(DESCRIPTION.replace(COMMAND, "false"))
+    Path("plan.py").write_text(PBT_DESCRIPTION.replace(COMMAND, "false"))
     assert workspace.launch("--run", "plan.py") == 1
     assert workspace.statuses() == ["failed"] * 3
 
@@ -102,8 +94,8 @@ def test_a_failure_holds_back_the_next_generation(workspace):
 @pytest.mark.parametrize(
     ("members", "steps", "message"),
     [
-        ([{"a": 1}, {}], STEPS, "a number for a"),
-        ([{"a": 1, "seed": 1}, {"a": 2, "seed": 2}], STEPS, "two or more members"),
+        ([{"a": 1}, {}], PBT_STEPS, "a number for a"),
+        ([{"a": 1, "seed": 1}, {"a": 2, "seed": 2}], PBT_STEPS, "two or more members"),
         ([{"a": 1}] * 2, {"total_steps": 100}, "start_steps"),
         ([{"a": 1}] * 2, {"total_steps": 1e9, "period_steps": 1}, "limit"),
     ],

@@ -1,0 +1,1 @@
+"""Starting, watching and stopping runs, on this machine or on SLURM."""

@@ -1,0 +1,1 @@
+"""The SLURM runner: job arrays through `sbatch`, with one element for each run."""
