@@ -2,14 +2,12 @@
 
 import argparse
 import importlib
-import os
 import runpy
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from cleanjax.benchmark.plan.commands import entry_points, fingerprint
+from cleanjax.benchmark.plan.commands import algorithm_of, entry_points, flags_of, hash_of, program_name
 from cleanjax.benchmark.plan.description import RunDescription
 from cleanjax.benchmark.plan.experiments import (
     Experiment,
@@ -18,16 +16,18 @@ from cleanjax.benchmark.plan.experiments import (
     split_command,
 )
 from cleanjax.benchmark.plan.options import (
+    SweepOptions,
     add_flag,
     add_runner_flags,
     at_least,
     comma_separated,
     suggestion,
 )
-from cleanjax.benchmark.plan.sweep_run import digest, flags_of
-from cleanjax.benchmark.runners import sweep_folder as sweep
+from cleanjax.benchmark.plan.sweep_run import digest
+from cleanjax.benchmark.runners.control import cancel, show_status
 from cleanjax.benchmark.sweep import run
-from cleanjax.errors import UsageError, exit_on_plain_error
+from cleanjax.benchmark.terminal import as_command
+from cleanjax.errors import UsageError
 
 DEFAULT_COMMANDS = ("python -m cleanjax.ppo_impala_atari", "python -m cleanjax.impala_atari")
 DEFAULT_ENV_ID = "CartPole-v1"
@@ -36,20 +36,14 @@ PLAN_FLAGS = ("command", "env_ids", "num_seeds", "start_seed", "grid")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    try:
-        with exit_on_plain_error():
-            args = parse_args(argv)
-            if args.status:
-                sweep.show_status(args.status)
-            elif args.cancel:
-                sweep.cancel(args.cancel)
-            elif exit_code := run(load_description(args.run) if args.run else describe(args), args):
-                raise SystemExit(exit_code)
-    except KeyboardInterrupt:
-        raise SystemExit(128 + signal.SIGINT) from None
-    except BrokenPipeError:  # As with `--dry-run | head`. Python would complain again when it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise SystemExit(128 + signal.SIGPIPE) from None
+    with as_command():
+        args = parse_args(argv)
+        if args.status:
+            show_status(args.status)
+        elif args.cancel:
+            cancel(args.cancel, args.grace_seconds)
+        elif exit_code := run(load_description(args.run) if args.run else describe(args), args):
+            raise SystemExit(exit_code)
 
 
 def parse_args(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -70,7 +64,7 @@ def parse_args(argv: Sequence[str] | None) -> argparse.Namespace:
     add_flag(plan, "run", metavar="MODULE", help="in place of these, a module or file with a RUN_DESCRIPTION")
     earlier = parser.add_argument_group("an earlier sweep").add_mutually_exclusive_group()
     add_flag(earlier, "status", metavar="SWEEP", type=Path, help="list the runs in a sweep's folder")
-    add_flag(earlier, "cancel", metavar="SWEEP", type=Path, help="let its SLURM jobs save, and end them")
+    add_flag(earlier, "cancel", metavar="SWEEP", type=Path, help="let its runs save, and end them")
     add_runner_flags(parser)
 
     args, unknown = parser.parse_known_args(argv)
@@ -99,9 +93,10 @@ def describe(args: argparse.Namespace) -> RunDescription:
             "seed": [(seed,) for seed in range(first_seed, first_seed + seeds)],
             **parse_grid(args.grid or ()),
         }
-        experiments.append(Experiment(program_name(command), command, ParamGrid(grid.items()).generate_params()))
+        params = ParamGrid(grid.items()).generate_params()
+        experiments.append(Experiment(experiment_name(command, args), command, params))
     # As with a single run, other code or another command means another folder.
-    identity = digest(commands, [fingerprint(entry_points(command)) for command in commands])
+    identity = digest(commands, [hash_of(entry_points(command)) for command in commands])
     return RunDescription(f"{experiments[0].name if len(commands) == 1 else 'sweep'}-{identity}", experiments)
 
 
@@ -119,9 +114,15 @@ def parse_grid(entries: Sequence[str]) -> dict[str, list[str]]:
     return grid
 
 
-def program_name(command: Sequence[str]) -> str:
-    entry = next(iter(entry_points(command)), command[0])
-    return Path(entry).name.removesuffix(".py").removesuffix(".sh").rpartition(".")[2]
+def experiment_name(command: Sequence[str], args: argparse.Namespace) -> str:
+    script, algorithm = program_name(command), algorithm_of(command)
+    if algorithm and args.name:
+        # Release 0.1 named the folder after the program, and such a sweep goes on where it is.
+        sweep = SweepOptions.resolve({}, args).sweep_folder(args.name)
+        former = "cleanjax" if "cleanjax" in (Path(word).name for word in command[:3]) else script
+        if (sweep / former).is_dir():
+            return former
+    return algorithm or script
 
 
 def load_description(source: str) -> RunDescription:

@@ -9,29 +9,26 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from cleanjax.benchmark.plan.description import (
-    RunDescription,
-)
-from cleanjax.benchmark.plan.options import (
-    SweepOptions,
-    comma_separated,
-)
+from cleanjax.benchmark.plan.description import RunDescription
+from cleanjax.benchmark.plan.options import SweepOptions, comma_separated
 from cleanjax.benchmark.plan.run_files import read_standing
-from cleanjax.benchmark.plan.sweep_run import FINISHED, LaunchStatus, SweepRun, digest, safe_name
-from cleanjax.benchmark.runners import sweep_folder as sweep
+from cleanjax.benchmark.plan.sweep_run import FINISHED, LaunchStatus, SweepRun, digest
+from cleanjax.benchmark.report.command import write_report
 from cleanjax.benchmark.runners.board import tally
-from cleanjax.errors import UsageError, exit_on_plain_error
+from cleanjax.benchmark.runners.preflight import check_programs
+from cleanjax.benchmark.runners.sweep_folder import execute, locked
+from cleanjax.benchmark.terminal import as_command
+from cleanjax.errors import UsageError
 
 
 def run(description: RunDescription, args: argparse.Namespace) -> int:
     """Runs a sweep with the flags of `runner_argparser()`, and returns its exit status."""
-    with exit_on_plain_error():
+    with as_command():
         options = SweepOptions.resolve(description.options, args)
-        name = safe_name(options.name or description.name)
+        folder = options.sweep_folder(options.name or description.name)
         if options.smoke_test:
             description = smoke_tested(description)
-            name = name if options.name else f"{name}-smoke-{digest(time.time_ns())}"
-        folder = Path(options.train_dir).expanduser() / name
+            folder = folder if options.name else folder.with_name(f"{folder.name}-smoke-{digest(time.time_ns())}")
         runs = description.plan_runs(folder)
         if options.dry_run or options.max_parallel == 0:
             for each in runs:
@@ -41,8 +38,8 @@ def run(description: RunDescription, args: argparse.Namespace) -> int:
         if options.slurm_detach and (description.pbt or options.runner != "slurm"):
             raise UsageError("--slurm-detach needs --runner slurm, and no PBT, which waits for each generation")
         if options.runner == "processes":
-            sweep.check_programs(runs)
-        with sweep.locked(folder):
+            check_programs(runs)
+        with locked(folder):
             return run_locked(description, runs, folder, options)
 
 
@@ -53,7 +50,7 @@ def run_locked(description: RunDescription, runs: list[SweepRun], folder: Path, 
         for each in batch:
             add_tags(each, tags)
         started += batch
-        if signum := sweep.execute(folder, batch, options):
+        if signum := execute(folder, batch, options):
             print(f"{tally(batch)}. The same command goes on from here.")
             return 128 + signum
         if options.slurm_detach:
@@ -64,8 +61,6 @@ def run_locked(description: RunDescription, runs: list[SweepRun], folder: Path, 
             break
 
     if options.report and any(read_standing(each.folder).episodic_return is not None for each in started):
-        from cleanjax.benchmark.report.command import write_report  # SciPy and Matplotlib are slow to import.
-
         write_report([each.folder for each in started], folder / "report")
     for each in started:
         for follower in each.failed_followers:

@@ -34,7 +34,7 @@ def slurm_output(*command):
 
 @pytest.fixture(scope="session")
 def cluster():
-    """SLURM on one node, on loopback. Needs root, and slurmctld, slurmd, slurm-client and munge."""
+    """SLURM on one node, on loopback, and its controller's process. Needs root, and the packages in .ci/run."""
     with ExitStack() as stack:
         # Not pytest's folder: munge wants its socket's whole path to be open to everyone.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
@@ -60,10 +60,16 @@ def cluster():
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_CPU",
             "SlurmdParameters": "config_overrides",
-            "NodeName": f"{node} NodeAddr=127.0.0.1 CPUs=4",
-            "PartitionName": "tests Nodes=ALL Default=YES",
+            "MessageTimeout": 5,
+            "GresTypes": "gpu",
+            "NodeName": f"{node} NodeAddr=127.0.0.1 CPUs=4 Gres=gpu:2",
         }
-        (home / "slurm.conf").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        partitions = ["tests Default=YES", "whole OverSubscribe=EXCLUSIVE", "hidden Hidden=YES"]
+        lines = [f"{key}={value}" for key, value in settings.items()]
+        lines += [f"PartitionName={partition} Nodes=ALL" for partition in partitions]
+        (home / "slurm.conf").write_text("\n".join([*lines, ""]))
+        # SLURM hands out any device file as a GPU.
+        (home / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(home / "slurm.conf"))
         (home / "key").touch(0o600)
         (home / "key").write_bytes(os.urandom(64))
@@ -71,13 +77,14 @@ def cluster():
         def start(*command):
             daemon = stack.enter_context(subprocess.Popen(command, cwd=home))
             stack.callback(daemon.terminate)
+            return daemon
 
         paths = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
         start("munged", "--foreground", "--force", *(f"--{flag}={home / name}" for flag, name in paths.items()))
         eventually((home / "munge").exists, patience=30)
-        start("slurmctld", "-D")
+        controller = start("slurmctld", "-D")
         start("slurmd", "-D")
         eventually(lambda: slurm_output("sinfo", "--noheader", "--format=%t") == "idle", patience=60)
-        yield
+        yield controller
         slurm_output("scancel", "--me")
         eventually(lambda: not slurm_output("squeue", "--noheader"))

@@ -9,7 +9,8 @@ from pathlib import Path
 import psutil
 
 from cleanjax.benchmark.launcher import main
-from cleanjax.benchmark.plan.sweep_run import flags_of, recorded_runs
+from cleanjax.benchmark.plan.commands import flags_of
+from cleanjax.benchmark.plan.sweep_run import recorded_runs
 
 COMMAND = "python -S train.py"
 AWKWARD = ["two words", "it's", '"quoted"', "$HOME", "$(touch pwned)", "`id`", "../../up", "é;*", ":", ""]

@@ -1,79 +1,95 @@
-"""Which code a command runs, found without running or importing it."""
+"""What a command says: its flags, and the code that it runs, found without running or importing it."""
 
-import ast
+import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from cleanjax.provenance import PACKAGE, code_hash
+from cleanjax.provenance import PACKAGE, code_hash, source_files
 
-SCRIPT_SUFFIXES = (".py", ".sh")
+SCRIPTS = {"ppo": "ppo_impala_atari", "impala": "impala_atari", "appo": "appo_atari"}
+ALGORITHMS = {script: algorithm for algorithm, script in SCRIPTS.items()}
 USER_ENV_ID = re.compile(r"(?:--env[-_]id=)?([\w.]+):[\w./-]+")
+PRESETS = PACKAGE / "presets"
+
+EntryPoints = tuple[Path | str, ...]
+"""Files, and the names of modules."""
 
 
-def entry_points(command: Sequence[str]) -> tuple[str, ...]:
-    """The scripts and modules that a command names."""
-    names = [command[0]] if "/" in command[0] and not is_python(command[0]) else []
-    for before, word in pairwise(command):
-        if before == "-m" or (word.endswith(SCRIPT_SUFFIXES) and not word.startswith("-")):
-            names.append(word)
-        elif env_id := USER_ENV_ID.fullmatch(word):
-            names.append(env_id[1])
-    return tuple(names)
+def flags_of(command: Sequence[str]) -> dict[str, str]:
+    """`--some-name a b` as `{"some_name": "a b"}`. The words before the first flag are the `program`."""
+    words: dict[str, list[str]] = {"program": []}
+    name = "program"
+    for word in command:
+        if word.startswith("--") and word != "--":
+            name, equals, value = word[2:].partition("=")
+            name = name.replace("-", "_")
+            words[name] = [value] if equals else []
+        else:
+            words[name].append(word)
+    return {name: " ".join(value) if value else "True" for name, value in words.items()}
+
+
+def is_distributed(command: Sequence[str]) -> bool:
+    return flags_of(command).get("distributed", "false").lower() != "false"
 
 
 def is_python(program: str) -> bool:
     return Path(program).name.startswith("python")
 
 
-def fingerprint(entries: Sequence[str]) -> str:
-    """A digest of cleanjax, these scripts and modules, and whatever they import from beside them."""
-    files: dict[Path, None] = {}
-    for entry in entries:
-        if Path(entry).is_file():
-            collect(Path(entry), Path(entry).parent, files)
+def entry_points(command: Sequence[str]) -> EntryPoints:
+    """The scripts, modules and presets that a command names. `cleanjax ppo` names PPO's script."""
+    entries: list[Path | str] = []
+    for before, word in pairwise(["", *command]):
+        if Path(word).name == "cleanjax":
             continue
-        for root in (Path(), *map(Path, sys.path)):
-            if found := [*module_files(root, entry), *module_files(root, f"{entry}.__main__")]:
-                for path in found:
-                    collect(path, root, files)
-                break
-    return code_hash(files)
+        if Path(before).name == "cleanjax" and word in SCRIPTS:
+            entries.append(f"cleanjax.{SCRIPTS[word]}")
+        elif before == "-m":
+            entries.append(word)
+        elif word.endswith((".py", ".sh")) and not word.startswith("-"):
+            entries.append(Path(word))
+        elif env_id := USER_ENV_ID.fullmatch(word):
+            entries.append(env_id[1])
+    if "/" in command[0] and not is_python(command[0]) and Path(command[0]).name != "cleanjax":
+        entries.insert(0, Path(command[0]))
+    if (preset := flags_of(command).get("preset", "")).endswith(".toml"):
+        entries.append(Path(preset).expanduser())
+    return tuple(entries)
 
 
-def collect(path: Path, root: Path, files: dict[Path, None]) -> None:
-    path = path.resolve()
-    if path in files or path.is_relative_to(PACKAGE.resolve()):
-        return
-    files[path] = None
-    # An installed library's imports would lead through everything else that is installed.
-    if path.suffix == ".py" and root.name not in ("site-packages", "dist-packages"):
-        for level, module in imports(path.read_bytes()):
-            for imported in module_files(path.parents[level - 1] if level else root, module):
-                collect(imported, root, files)
+def program_name(command: Sequence[str]) -> str:
+    """The name of the first script or module, or else of the program."""
+    entries = (entry for entry in entry_points(command) if not str(entry).endswith(".toml"))
+    return Path(next(entries, command[0])).name.removesuffix(".py").removesuffix(".sh").rpartition(".")[2]
 
 
-def module_files(root: Path, module: str) -> Iterator[Path]:
-    """The files under `root` that importing `module` runs."""
-    for part in filter(str.isidentifier, module.split(".")):
-        root /= part
-        yield from filter(Path.is_file, (root / "__init__.py", root.with_suffix(".py")))
+def algorithm_of(command: Sequence[str]) -> str | None:
+    """`ppo`, `impala` or `appo`, if the command starts that script of cleanjax's with no wrapper around it."""
+    if not (is_python(command[0]) or Path(command[0]).name == "cleanjax"):
+        return None
+    for entry in entry_points(command)[:1]:
+        for script, algorithm in ALGORITHMS.items():
+            if entry == f"cleanjax.{script}" or Path(entry).resolve() == PACKAGE / f"{script}.py":
+                return algorithm
+    return None
 
 
-@cache
-def imports(source: bytes) -> list[tuple[int, str]]:
-    """Each import's number of leading dots, and its module."""
+def python_path(env_vars: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(filter(None, env_vars.get("PYTHONPATH", "").split(os.pathsep)))
+
+
+def hash_of(entries: EntryPoints, import_from: Sequence[str] = ()) -> str:
+    """The code hash of these entry points, for a run that finds modules in `import_from` first."""
+    own_path, sys.path = sys.path, [*import_from, *sys.path]
     try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # The run itself reports this, in its log.
-        return []
-    found = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            found += [(0, alias.name) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            found += [(node.level, f"{node.module or ''}.{alias.name}") for alias in node.names]
-    return found
+        files = source_files(entries)
+    finally:
+        sys.path = own_path
+    # A sweep knows a run by its command, in which an edited default does not show.
+    if PRESETS / "__init__.py" in files:
+        files |= set(PRESETS.glob("*.toml"))
+    return code_hash(files)

@@ -5,8 +5,10 @@ import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Self
 
+from cleanjax.benchmark.plan.sweep_run import safe_name
 from cleanjax.errors import UsageError
 
 FOLLOWERS = ("eval", "record")
@@ -97,6 +99,9 @@ class SweepOptions:
             except argparse.ArgumentTypeError as error:
                 raise UsageError(f"{dashed(name)}: {error}") from None
         return cls(**values)
+
+    def sweep_folder(self, name: str) -> Path:
+        return Path(self.train_dir).expanduser() / safe_name(name)
 
 
 def comma_separated(words: str | Iterable[str]) -> list[str]:

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from cleanjax.atomic_files import write_atomically
+from cleanjax.benchmark.plan.commands import flags_of
 from cleanjax.benchmark.plan.experiments import Experiment, Params
-from cleanjax.benchmark.plan.run_files import read_standing
-from cleanjax.benchmark.plan.sweep_run import SweepRun, digest, flags_of
+from cleanjax.benchmark.plan.run_files import read_ranking_score
+from cleanjax.benchmark.plan.sweep_run import SweepRun, digest
 from cleanjax.errors import UsageError
 
 LINEAGE = "lineage.jsonl"
@@ -137,7 +138,13 @@ class Pbt:
     def next_generation(
         self, population: Sequence[Member], sweep: Path, generation: int
     ) -> Iterator[tuple[Member, dict[str, Any]]]:
-        scores = [read_standing(member.run.folder).episodic_return for member in population]
+        scores = [read_ranking_score(member.run.folder) for member in population]
+        if unranked := scores.count(None):
+            print(
+                f"warning: {unranked} of {len(scores)} members have no score after generation {generation - 1}, "
+                "and go on as they are. A generation must outlast an episode in every environment, "
+                "or include an evaluation."
+            )
         for member in population:
             rng = random.Random(f"{member.population}{member.index},{generation}")
             source, may_mutate = self.select(member.index, scores, rng)

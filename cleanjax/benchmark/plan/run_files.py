@@ -27,12 +27,22 @@ METRICS_KEYS = ("update", "wall_seconds", "global_step", "charts/episodes", RETU
 
 
 def read_standing(folder: Path) -> Standing:
-    """From the summary if there is one, else from the last whole log point."""
+    """From the summary if there is one, else the latest of each figure in the log."""
     if summary := read_object(folder / SUMMARY):
         return Standing(*(number(summary.get(key)) for key in SUMMARY_KEYS))
-    points = map(parse_object, reversed(tail(folder / METRICS).splitlines()))
-    last = next(filter(None, points), {})
-    return Standing(*(number(last.get(key)) for key in METRICS_KEYS))
+    latest: dict[str, Any] = {}
+    for line in tail(folder / METRICS).splitlines():
+        latest |= parse_object(line)
+    return Standing(*(number(latest.get(key)) for key in METRICS_KEYS))
+
+
+def read_ranking_score(folder: Path) -> float | None:
+    """The score to compare runs by. After a start the short episodes end first, which biases the plain mean."""
+    summary = read_object(folder / SUMMARY)
+    for key in ("eval_return", "balanced_return"):
+        if key in summary:
+            return number(summary[key])
+    return read_standing(folder).episodic_return
 
 
 def read_bytes(path: Path) -> bytes:

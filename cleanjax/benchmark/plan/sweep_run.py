@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
 from cleanjax.atomic_files import write_json
+from cleanjax.benchmark.plan.commands import flags_of
 from cleanjax.errors import UsageError
 
 RECORD = "launch.json"
@@ -29,6 +30,7 @@ class LaunchStatus(StrEnum):
 
 
 FINISHED = (LaunchStatus.COMPLETED, LaunchStatus.TARGET_REACHED)
+UNDER_WAY = (LaunchStatus.PENDING, LaunchStatus.RUNNING)
 
 
 @dataclass(eq=False)
@@ -44,6 +46,8 @@ class SweepRun:
     seconds: float = 0.0
     failed_followers: list[str] = field(default_factory=list)
     process: list[float] | None = None  # Its id and start time, while it runs on the launcher's machine.
+    follower_processes: list[list[float]] = field(default_factory=list)
+    grace_seconds: float | None = None  # The launcher's, for a later --cancel.
 
     @property
     def name(self) -> str:
@@ -65,6 +69,11 @@ class SweepRun:
         # Environment variables may be secrets, so they stay out of the run's folder.
         record = {key: value for key, value in vars(self).items() if key not in ("folder", "env_vars")}
         write_json(self.folder / RECORD, {"format_version": FORMAT_VERSION, **record})
+
+    def settle(self, status: LaunchStatus) -> None:
+        """Records a status in which the run has no process."""
+        self.status, self.process, self.follower_processes = status, None, []
+        self.save()
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -94,20 +103,6 @@ def outrun(runs: Iterable[SweepRun]) -> list[SweepRun]:
     runs = list(runs)
     won = {run.family for run in runs if run.status is LaunchStatus.TARGET_REACHED}
     return [run for run in runs if run.status not in (*FINISHED, LaunchStatus.FAILED) and run.family in won]
-
-
-def flags_of(command: Sequence[str]) -> dict[str, str]:
-    """`--some-name a b` as `{"some_name": "a b"}`. The words before the first flag are the `program`."""
-    words: dict[str, list[str]] = {"program": []}
-    name = "program"
-    for word in command:
-        if word.startswith("--") and word != "--":
-            name, equals, value = word[2:].partition("=")
-            name = name.replace("-", "_")
-            words[name] = [value] if equals else []
-        else:
-            words[name].append(word)
-    return {name: " ".join(value) if value else "True" for name, value in words.items()}
 
 
 def safe_name(text: str) -> str:

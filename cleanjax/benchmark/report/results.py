@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from cleanjax.benchmark.plan import run_files as progress
+from cleanjax.benchmark.plan.commands import flags_of
 from cleanjax.benchmark.plan.run_files import CONFIG, METRICS, RETURN, SUMMARY, Standing, number, read_object
-from cleanjax.benchmark.plan.sweep_run import RECORD, SweepRun, flags_of
+from cleanjax.benchmark.plan.sweep_run import RECORD, SweepRun
 from cleanjax.errors import UsageError
 
 FINISHED = ("completed", "target_reached", "time_limit")

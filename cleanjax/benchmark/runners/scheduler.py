@@ -3,40 +3,27 @@
 import signal
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from cleanjax.benchmark.plan.options import SweepOptions
 from cleanjax.benchmark.plan.sweep_run import LaunchStatus, SweepRun
 from cleanjax.benchmark.runners.attempt import RunAttempt
 from cleanjax.benchmark.runners.board import Board
-from cleanjax.benchmark.runners.slots import make_slots
+from cleanjax.benchmark.runners.signals import caught_signals
+from cleanjax.benchmark.runners.slots import Slot, make_slots
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 SHORTEST_NAP, LONGEST_NAP = 0.001, 0.1
-
-
-@contextmanager
-def caught_signals() -> Iterator[list[int]]:
-    received: list[int] = []
-    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    handlers = {
-        signum: signal.signal(signum, lambda signum, _: received.append(signum))
-        for signum in STOP_SIGNALS
-        if not (signum is signal.SIGHUP and under_nohup)
-    }
-    try:
-        yield received
-    finally:
-        for signum, handler in handlers.items():
-            signal.signal(signum, handler)
 
 
 class Scheduler:
     def __init__(
-        self, runs: Sequence[SweepRun], options: SweepOptions, board: Board, attempt: type[RunAttempt] = RunAttempt
+        self,
+        runs: Sequence[SweepRun],
+        options: SweepOptions,
+        board: Board,
+        new_attempt: Callable[[SweepRun, Slot, SweepOptions], RunAttempt] = RunAttempt,
     ) -> None:
-        self.options, self.board, self.new_attempt = options, board, attempt
+        self.options, self.board, self.new_attempt = options, board, new_attempt
         self.waiting = deque(runs)
         self.free_slots = deque(make_slots(options, len(runs)))
         self.active: list[RunAttempt] = []
@@ -67,12 +54,12 @@ class Scheduler:
             attempt.start()
         except OSError as error:
             run.add_to_log(f"cannot start: {error}")
-            run.status = LaunchStatus.FAILED
-            run.save()
+            run.settle(LaunchStatus.FAILED)
         else:
             self.free_slots.popleft()
             self.active.append(attempt)
             self.next_start = time.monotonic() + self.options.pause_between
+            run.save()
         self.board.changed(run)
         return True
 
@@ -81,7 +68,8 @@ class Scheduler:
         for attempt in ended:
             self.active.remove(attempt)
             self.free_slots.append(attempt.slot)
-            attempt.finish()
+            attempt.kill()
+            attempt.record_outcome()
             self.board.changed(attempt.run)
         for run in (attempt.run for attempt in ended):
             if run.status is LaunchStatus.FAILED and self.failures[run] < self.options.retries:
@@ -99,17 +87,15 @@ class Scheduler:
                 attempt.stop(LaunchStatus.STOPPED)
 
     def shut_down(self, signals: list[int]) -> None:
-        """Lets every run save. The terminal may be gone, so printing comes second to that."""
-        stopping = list(self.active)
-        for attempt in stopping:
+        """Lets every run save. All are ended before any is recorded, since the disk may be full."""
+        for attempt in self.active:
             attempt.stop(LaunchStatus.INTERRUPTED, signal.SIGINT if signal.SIGINT in signals else signal.SIGTERM)
-        try:
-            if stopping:
-                self.board.say(f"Waiting for {len(stopping)} running to save; Ctrl-C again ends them now.")
-        finally:
-            while signals.count(signal.SIGINT) < 2 and not all(each.has_ended() for each in stopping):
-                time.sleep(LONGEST_NAP)
-            for attempt in stopping:
-                attempt.finish()
-        for attempt in stopping:
+        if self.active:
+            self.board.say(f"Waiting for {len(self.active)} running to save; Ctrl-C again ends them now.")
+        while signals.count(signal.SIGINT) < 2 and [each for each in self.active if not each.has_ended()]:
+            time.sleep(LONGEST_NAP)
+        for attempt in self.active:
+            attempt.kill()
+        for attempt in self.active:
+            attempt.record_outcome()
             self.board.changed(attempt.run)

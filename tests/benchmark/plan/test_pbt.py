@@ -8,7 +8,7 @@ import pytest
 from sweep_support import COMMAND, PBT_DESCRIPTION, PBT_STEPS, read_lines
 
 from cleanjax.benchmark import Experiment, Pbt, RunDescription
-from cleanjax.benchmark.plan.sweep_run import flags_of
+from cleanjax.benchmark.plan.commands import flags_of
 from cleanjax.errors import UsageError
 
 
@@ -38,6 +38,26 @@ def test_member_zero_copies_but_never_mutates():
 
 def test_a_member_with_no_return_is_left_alone():
     assert decisions([1, None, 100]) == [(2, False), (1, False), (2, False)]
+
+
+@pytest.mark.parametrize(
+    ("summaries", "copied"),
+    [
+        ([{"episodic_return": 9, "balanced_return": 1}, {"episodic_return": 1, "balanced_return": 9}], [1, None]),
+        ([{"balanced_return": 1, "eval_return": 9}, {"balanced_return": 9, "eval_return": 1}], [None, 0]),
+        ([{"episodic_return": 9, "balanced_return": None}, {"episodic_return": 1, "balanced_return": 1}], [None] * 2),
+        ([{"balanced_return": 9, "eval_return": None}, {"balanced_return": 1, "eval_return": 1}], [None] * 2),
+        ([{"episodic_return": 9}, {"episodic_return": 1}], [None, 0]),
+    ],
+)
+def test_members_are_ranked_by_an_unbiased_score(tmp_path, capsys, summaries, copied):
+    generations = Pbt({}, **PBT_STEPS).evolve([Experiment("e", "x", [{"a": 1}, {"a": 2}])], tmp_path)
+    for run, summary in zip(next(generations), summaries, strict=True):
+        run.folder.mkdir(parents=True)
+        (run.folder / "summary.json").write_text(json.dumps(summary))
+    next(generations)
+    assert [entry["copied_member"] for entry in read_lines(tmp_path / "lineage.jsonl")] == copied
+    assert ("1 of 2 members have no score" in capsys.readouterr().out) == (None in summaries[0].values())
 
 
 def test_mutations_have_the_published_rate_and_size():

@@ -9,8 +9,6 @@ from sweep_support import AWKWARD, COMMAND, exit_status
 
 from cleanjax.benchmark import Experiment, ParamGrid, RunDescription, run, runner_argparser
 from cleanjax.benchmark.launcher import main
-from cleanjax.benchmark.plan.options import SweepOptions
-from cleanjax.benchmark.runners.slurm import jobs as slurm
 from cleanjax.errors import UsageError
 
 
@@ -151,28 +149,3 @@ def test_help_imports_nothing_slow():
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "--num-seeds" in output
     assert output.endswith("[]\n")
-
-
-@pytest.mark.parametrize(
-    ("limit", "seconds"),
-    [
-        (None, 130),
-        ("0", 130),
-        ("UNLIMITED", 130),
-        ("2", 30),
-        ("2:20", 35),
-        ("0:04:00", 60),
-        ("1-0", 130),
-        ("0-0:2", 30),
-    ],
-)
-def test_slurms_warning_leaves_a_short_job_time_to_work(limit, seconds):
-    assert slurm.warning_seconds(SweepOptions(slurm_timeout=limit)) == seconds
-
-
-@pytest.mark.parametrize(("template", "message"), [("module load x\n$CMD\n", "remove the line"), (None, "cannot read")])
-def test_a_template_that_cannot_work_is_refused(workspace, capsys, template, message):
-    if template:
-        Path("template").write_text(template)
-    assert workspace.launch("--runner", "slurm", "--slurm_sbatch_template", "template") == 2
-    assert message in capsys.readouterr().err

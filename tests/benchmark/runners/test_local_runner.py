@@ -5,11 +5,12 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from sweep_support import AWKWARD, COMMAND, eventually, exit_status
+from sweep_support import AWKWARD, COMMAND, eventually, exit_status, is_running
 
 from cleanjax.benchmark.launcher import main
 from cleanjax.benchmark.plan.options import SweepOptions
@@ -171,6 +172,56 @@ def test_a_run_that_will_not_stop_is_killed_with_its_children(workspace, impatie
     eventually(lambda: not workspace.survivors(), patience=30)
 
 
+@pytest.mark.parametrize(("launch_flags", "cancel_flags"), [(["--grace-seconds=1"], []), ([], ["--grace-seconds=1"])])
+def test_cancel_kills_a_run_that_will_not_stop_and_its_children(workspace, launch_flags, cancel_flags):
+    launcher = workspace.start("--num-seeds", 1, *launch_flags, run_flags="--wait-for go --on-signal ignore --child")
+    eventually(lambda: workspace.start_counts() == [1] and workspace.statuses() == ["running"])
+    launcher.kill()
+    launcher.wait()
+    assert len(workspace.survivors()) == 2
+
+    began = time.monotonic()
+    main(["--cancel", "sweeps/s", *cancel_flags])
+    assert 1 < time.monotonic() - began < 60
+    assert not workspace.survivors()
+    assert workspace.statuses() == ["interrupted"]
+
+
+def test_cancel_ends_the_followers_too(workspace):
+    launcher = workspace.start("--num-seeds", 1, "--followers", "eval", run_flags="--wait-for go", env=waiting_nice())
+    eventually(lambda: workspace.start_counts() == [1])
+    (workspace.runs()[0].folder / "config.json").write_text("{}")
+    eventually(lambda: workspace.runs()[0].follower_processes)
+    [[follower, _]] = workspace.runs()[0].follower_processes
+    launcher.kill()
+    launcher.wait()
+    assert is_running(follower)
+    main(["--cancel", "sweeps/s"])
+    assert not is_running(follower)
+
+
+def waiting_nice():
+    """Followers start under `nice`, so this stands in for one that waits for a checkpoint."""
+    Path("nice").write_text("#!/bin/sh\nexec sleep 100\n")
+    Path("nice").chmod(0o755)
+    return os.environ | {"PATH": f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize(("open_output", "fails"), [(pty.openpty, False), (os.pipe, False), (os.pipe, True)])
+def test_a_dead_terminal_or_a_closed_pipe_changes_no_outcome(workspace, monkeypatch, open_output, fails):
+    monkeypatch.setenv("TERM", "xterm")
+    reader, writer = open_output()
+    run_flags = "--wait-for go" + " --fail-seed 2" * fails
+    launcher = workspace.start("--report", str(not fails), run_flags=run_flags, stdout=writer, stderr=writer)
+    eventually(lambda: workspace.start_counts() == [1, 0, 0])
+    os.close(writer)
+    os.close(reader)
+    Path("go").touch()
+    assert launcher.wait() == int(fails)
+    assert workspace.statuses() == ["completed", "failed" if fails else "completed", "completed"]
+    assert (workspace.sweep / "report" / "report.md").exists() != fails
+
+
 def test_no_run_is_started_twice_at_once(workspace, capsys):
     arguments = {"run_flags": "--wait-for go"}
     launcher = workspace.start(**arguments)
@@ -183,7 +234,8 @@ def test_no_run_is_started_twice_at_once(workspace, capsys):
     assert workspace.launch(**arguments) == 2
     assert "--cancel sweeps/s" in capsys.readouterr().err
     main(["--cancel", "sweeps/s"])
-    eventually(lambda: not workspace.survivors())
+    assert not workspace.survivors()
+    assert (workspace.runs()[0].folder / "saved-0").exists()
     main(["--status", "sweeps/s"])
     assert "1 interrupted, 2 pending" in capsys.readouterr().out
 

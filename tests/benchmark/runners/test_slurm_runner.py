@@ -1,14 +1,19 @@
 import json
+import os
 import shlex
+import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from sweep_support import AWKWARD, PBT_DESCRIPTION, eventually, exit_status, read_lines
 
 from cleanjax.benchmark.launcher import main
+from cleanjax.benchmark.runners import control
 from cleanjax.benchmark.runners.slurm import jobs as slurm
+from cleanjax.benchmark.runners.slurm import watch
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
 
@@ -17,11 +22,26 @@ PPO = "python -m cleanjax.ppo_impala_atari --platform cpu"
 
 
 def jobs(workspace):
-    return list(slurm.live_jobs(workspace.sweep, workspace.runs()).values())
+    return [job.id for job in slurm.live_jobs(workspace.sweep, workspace.runs()).values()]
 
 
 def warn_of_the_time_limit(job):
     subprocess.run(["scancel", "--batch", "--signal=USR1", job], check=True)
+
+
+@pytest.fixture
+def wrap(tmp_path, monkeypatch):
+    """Puts a shell script in front of one of SLURM's commands, which it knows as `$real`."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+
+    def wrap(name, body):
+        script = f"#!/bin/bash\nreal={shutil.which(name)}\n{body}\n"
+        (folder / name).write_text(script)
+        (folder / name).chmod(0o755)
+
+    return wrap
 
 
 def test_a_failure_is_shown_and_only_it_is_submitted_again(workspace, capsys, monkeypatch):
@@ -44,8 +64,112 @@ def test_arguments_arrive_unchanged_under_the_users_template(workspace, tasks):
     assert not Path("pwned").exists()
 
 
+def test_a_whole_node_starts_the_command_once(workspace):
+    flags = ["--num-seeds", 1, "--slurm-partition", "whole", "--slurm-cpus-per-task", 1]
+    assert workspace.launch(*ON_SLURM, *flags) == 0
+    assert workspace.start_counts() == [1]
+
+
+def test_a_template_with_a_byte_order_mark_keeps_its_directives(workspace):
+    Path("template").write_text("#!/bin/bash\r\n#SBATCH --partition=whole\r\n", encoding="utf-8-sig")
+    assert workspace.launch(*ON_SLURM, "--num-seeds", 1, "--slurm-sbatch-template", "template") == 0
+    [[start]] = workspace.starts()
+    assert start["env"]["SLURM_JOB_PARTITION"] == "whole"
+
+
+@pytest.mark.parametrize(
+    ("newer_release", "binding", "visible"),
+    [(False, "", ["0,1", "0,1"]), (True, "", ["0,1", "0,1"]), (False, "--gpu-bind=per_task:1", ["0", "1"])],
+)
+def test_the_tasks_on_a_node_see_each_others_gpus(workspace, wrap, newer_release, binding, visible):
+    if newer_release:
+        # The installed release may lack the flag, so this wrapper offers it.
+        offer = "[[ $1 == --help ]] && echo --tres-bind && exit"
+        wrap(
+            "srun", offer + '\nSLURM_GPUS_PER_TASK=1 exec $real "${@/--tres-bind=gres?gpu:none/--gpu-bind=mask_gpu:3}"'
+        )
+    Path("template").write_text(f"#SBATCH --ntasks=2 --gpus-per-task=1 {binding}\n")
+    assert workspace.launch(*ON_SLURM, "--num-seeds", 1, "--slurm-sbatch-template", "template") == 0
+    assert sorted(start["env"]["CUDA_VISIBLE_DEVICES"] for start in workspace.starts()[0]) == visible
+
+
+def test_the_watch_outlasts_a_controller_that_does_not_answer(workspace, cluster):
+    launcher = workspace.start(*ON_SLURM, "--num-seeds", 1, run_flags="--wait-for go")
+    eventually(lambda: workspace.start_counts() == [1])
+    cluster.send_signal(signal.SIGSTOP)
+    try:
+        Path("go").touch()
+        eventually(lambda: "squeue failed" in workspace.output)
+    finally:
+        cluster.send_signal(signal.SIGCONT)
+    assert launcher.wait() == 0
+    assert workspace.statuses() == ["completed"]
+
+
+def test_jobs_are_watched_and_cancelled_on_the_cluster_that_took_them(workspace, wrap):
+    """Real clusters need an accounting database, so the wrappers show this one only under the name `far`."""
+    wrap("sbatch", 'echo "$($real "$@");far"')
+    for name in ("squeue", "scancel"):
+        wrap(name, '[[ $* == *--clusters=far* ]] || exit 0\necho CLUSTER: far\nexec $real "${@/--clusters=far/--me}"')
+    assert workspace.launch(*ON_SLURM, "--num-seeds", 1, "--slurm-detach", run_flags="--wait-for go") == 0
+    eventually(lambda: workspace.start_counts() == [1])
+    assert len(jobs(workspace)) == 1
+    main(["--cancel", "sweeps/s"])
+    assert (workspace.runs()[0].folder / "saved-0").exists()
+
+
+def test_neither_a_hidden_partition_nor_the_users_filters_hide_a_job(workspace, wrap, monkeypatch):
+    # Nothing is hidden from root, so an ordinary user asks.
+    wrap("squeue", 'exec setpriv --reuid=nobody --regid=nogroup --clear-groups $real "${@/--me/--user=root}"')
+    monkeypatch.setenv("SQUEUE_PARTITION", "tests")
+    flags = ["--num-seeds", 1, "--slurm-partition", "hidden", "--slurm-detach"]
+    assert workspace.launch(*ON_SLURM, *flags, run_flags="--wait-for go") == 0
+    assert len(jobs(workspace)) == 1
+    main(["--cancel", "sweeps/s"])
+
+
+def test_a_job_that_slurm_has_requeued_is_not_asked_about_every_second(workspace, wrap):
+    asked = workspace.path.parent / "asked"
+    wrap("squeue", f'echo >>{asked}\nexec $real "$@"')
+    launcher = workspace.start(*ON_SLURM, "--num-seeds", 1, run_flags="--wait-for go")
+    eventually(lambda: workspace.start_counts() == [1])
+    [job] = jobs(workspace)
+    subprocess.run(["scontrol", "requeuehold", job], check=True)
+    eventually(lambda: workspace.statuses() == ["interrupted"])
+    asked.write_text("")
+    time.sleep(12)
+    assert len(asked.read_text()) <= 4
+    Path("go").touch()
+    subprocess.run(["scontrol", "release", job], check=True)
+    assert launcher.wait() == 0
+    assert workspace.start_counts() == [2]
+
+
+@pytest.mark.parametrize("tasks", [1, 2])
+def test_cancel_kills_a_run_that_will_not_stop_and_its_children(workspace, tasks):
+    flags = ["--num-seeds", 1, "--slurm-tasks-per-node", tasks, "--grace-seconds", 2, "--slurm-detach"]
+    assert workspace.launch(*ON_SLURM, *flags, run_flags="--wait-for go --on-signal ignore --child") == 0
+    eventually(lambda: workspace.start_counts() == [tasks])
+    began = time.monotonic()
+    main(["--cancel", "sweeps/s"])
+    assert 2 < time.monotonic() - began < 30, "SLURM's own KillWait is 30 s"
+    assert not workspace.survivors()
+    assert workspace.statuses() == ["interrupted"]
+
+
+def test_cancel_ends_a_job_that_is_stuck_in_its_template(workspace, monkeypatch):
+    monkeypatch.setattr(control, "JOB_KILL_SECONDS", 0)
+    Path("template").write_text("sleep 100 &\ntrap '' TERM\ntouch stuck\nwait\nexit 1\n")
+    flags = ["--num-seeds", 1, "--slurm-sbatch-template", "template", "--slurm-detach"]
+    assert workspace.launch(*ON_SLURM, *flags) == 0
+    eventually(Path("stuck").exists)
+    main(["--cancel", "sweeps/s", "--grace-seconds", "1"])
+    assert not jobs(workspace)
+    assert workspace.statuses() == ["interrupted"]
+
+
 def test_a_job_that_dies_in_its_template_is_a_failure(workspace, capsys, monkeypatch):
-    monkeypatch.setattr(slurm, "QUEUE_SECONDS", 1)
+    monkeypatch.setattr(watch, "QUEUE_SECONDS", 1)
     Path("template").write_text("#!/bin/sh\necho no such module\nexit 1\n")
     assert workspace.launch(*ON_SLURM, "--num-seeds", 1, "--slurm-sbatch-template", "template") == 1
     assert "no such module" in capsys.readouterr().out
@@ -70,7 +194,7 @@ def test_leaving_and_returning_submits_nothing_twice_and_cancel_lets_runs_save(w
     main(["--status", "sweeps/s"])
     assert f"job {before[2]}\n2 running, 1 pending" in capsys.readouterr().out
     main(["--cancel", "sweeps/s"])
-    eventually(lambda: not jobs(workspace))
+    assert not jobs(workspace)
     assert workspace.statuses() == ["interrupted"] * 3
     assert len(list(workspace.sweep.rglob("saved-*"))) == 4
 
