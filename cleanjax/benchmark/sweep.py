@@ -13,7 +13,6 @@ from cleanjax.benchmark.plan.description import RunDescription
 from cleanjax.benchmark.plan.options import SweepOptions, comma_separated
 from cleanjax.benchmark.plan.run_files import read_standing
 from cleanjax.benchmark.plan.sweep_run import FINISHED, LaunchStatus, SweepRun, digest
-from cleanjax.benchmark.report.command import write_report
 from cleanjax.benchmark.runners.board import tally
 from cleanjax.benchmark.runners.preflight import check_programs
 from cleanjax.benchmark.runners.sweep_folder import execute, locked
@@ -61,7 +60,9 @@ def run_locked(description: RunDescription, runs: list[SweepRun], folder: Path, 
             break
 
     if options.report and any(read_standing(each.folder).episodic_return is not None for each in started):
-        write_report([each.folder for each in started], folder / "report")
+        from cleanjax.benchmark.report.writing import write_report  # SciPy and Matplotlib are slow to import.
+
+        write_report({each.folder: None for each in started}, folder / "report")
     for each in started:
         for follower in each.failed_followers:
             print(f"warning: the {follower} follower failed: {each.follower_log(follower)}")

@@ -1,11 +1,13 @@
-"""What a run has written about itself. Any command may write these files, so nothing is assumed."""
+"""What a run's folder says about it. Any command may write these files, so nothing is assumed."""
 
 import json
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+RECORD = "launch.json"
 CONFIG = "config.json"
 METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
@@ -24,6 +26,16 @@ class Standing(NamedTuple):
 
 SUMMARY_KEYS = ("updates", "wall_seconds", "global_step", "episodes", "episodic_return", "sps")
 METRICS_KEYS = ("update", "wall_seconds", "global_step", "charts/episodes", RETURN, "charts/SPS")
+
+
+def find_runs(root: Path) -> Iterator[Path]:
+    for folder, subfolders, files in os.walk(root):
+        if {RECORD, METRICS, SUMMARY} & set(files) or (
+            CONFIG in files and "algorithm" in read_object(Path(folder, CONFIG))
+        ):
+            subfolders.clear()
+            yield Path(folder)
+        subfolders.sort()
 
 
 def read_standing(folder: Path) -> Standing:

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 from cleanjax.atomic_files import write_json
 from cleanjax.benchmark.plan.commands import flags_of
+from cleanjax.benchmark.plan.run_files import RECORD
 from cleanjax.errors import UsageError
 
-RECORD = "launch.json"
 LOG = "launcher.log"
 FORMAT_VERSION = 1
 LONGEST_NAME_BYTES = 120

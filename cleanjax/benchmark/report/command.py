@@ -1,77 +1,85 @@
-"""`cleanjax report FOLDER...`: tables and learning curves from run folders."""
+"""`cleanjax report FOLDER...`: its flags, and the runs that they name."""
 
 import argparse
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from cleanjax.benchmark.plan.options import comma_separated
-from cleanjax.errors import UsageError, exit_on_plain_error
+from cleanjax.benchmark.plan.run_files import RETURN, find_runs
+from cleanjax.benchmark.terminal import as_command
+from cleanjax.errors import UsageError
 
-SCORES_NOTE = (
-    "A run's score is its final mean return. In brackets: the 95% bootstrap interval over seeds, which is "
-    "too narrow when there are only a few. IQM is the interquartile mean."
-)
-ATARI_NOTE = (
-    "Random play is 0 and the human is 1. Seeds are resampled within each game. Cleanba's scores "
-    "(Huang et al. 2023) are for the same games, with sticky actions and all 18 actions."
-)
-CURVES_NOTE = "Each line is the mean over seeds, and its band their range."
+FORMATS = ("png", "pdf", "svg")
+
+LabelledFolder = tuple[str | None, Path]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="cleanjax report",
-        description="Write tables and learning curves for every run under the folders.",
-    )
-    parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="runs, or folders of runs")
-    parser.add_argument("--output", "-o", type=Path, help="where to write (default: report/ in the first)")
-    parser.add_argument(
-        "--ignore",
-        nargs="+",
-        default=[],
-        metavar="NAME",
-        help="pool runs that differ in a setting, or in code",
-    )
-    args = parser.parse_args(argv)
-
-    from cleanjax.benchmark.report.results import find_runs
-
-    with exit_on_plain_error():
-        runs = {folder: list(find_runs(folder)) for folder in args.folders}
-        if empty := [folder for folder in runs if not runs[folder]]:
-            raise UsageError(*(f"{f} {'holds no runs' if f.is_dir() else 'is not a folder'}" for f in empty))
-        distinct = {run.resolve(): run for found in runs.values() for run in found}
+    with as_command():
+        args = parse_args(argv)
+        formats = comma_separated(args.format)
+        if unknown := [kind for kind in formats if kind not in FORMATS]:
+            raise UsageError(f"--format takes {', '.join(FORMATS)}, not {unknown[0]!r}")
+        folders = [*map(split_label, args.folders), *(each for words in args.label for each in labelled(words))]
+        if not folders:
+            raise UsageError("name a folder of runs, as in: cleanjax report runs")
+        runs = runs_in(folders)
         ignored = [name.replace("-", "_") for name in comma_separated(args.ignore)]
-        write_report(list(distinct.values()), args.output or args.folders[0] / "report", ignored)
+
+        # NumPy, SciPy and Matplotlib take a second or two to import, which `--help` should not wait for.
+        from cleanjax.benchmark.report.writing import write_report
+
+        write_report(runs, args.output or folders[0][1] / "report", args.metric, ignored, formats)
 
 
-def write_report(folders: Sequence[Path], output: Path, ignored: Collection[str] = ()) -> None:
-    # NumPy, SciPy and Matplotlib take a second or two to import, which `--help` should not wait for.
-    from cleanjax.benchmark.report import plots, results, tables
-
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write to {output}: {error.strerror}; choose another --output") from None
-    groups = results.read_groups(folders, ignored)
-    scores, atari, unscored = (
-        tables.score_rows(groups),
-        tables.atari_rows(groups),
-        tables.unscored_rows(groups),
+def parse_args(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="cleanjax report", description="Write tables and learning curves for every run under the folders."
     )
-    runs = tables.run_rows(groups)
-    tables.write_csv(output / "report.csv", scores)
-    tables.write_csv(output / "runs.csv", runs)
+    add = parser.add_argument
+    add("folders", nargs="*", metavar="[LABEL=]FOLDER", help="runs, or folders of runs, and your name for them")
+    add("--label", nargs="+", action="append", default=[], metavar=("LABEL", "FOLDER"), help="one name for several")
+    add("--metric", default=RETURN, metavar="NAME", help="any logged name, such as info/is_success (default: return)")
+    add("--format", nargs="+", default=["png"], help=f"of the pictures: {', '.join(FORMATS)} (default: png)")
+    add("--output", "-o", type=Path, help="where to write (default: report/ in the first folder)")
+    add("--ignore", nargs="+", default=[], metavar="NAME", help="pool runs that differ in a setting, or in code")
+    return parser.parse_intermixed_args(argv)
 
-    count = f"Runs scored: {len(runs) - len(unscored):,} of {len(runs):,}."
-    parts = ["# Report", count, tables.markdown_table(scores), SCORES_NOTE]
-    if atari:
-        parts += ["## Human-normalised Atari scores", tables.markdown_table(atari), ATARI_NOTE]
-    if unscored:
-        parts += ["## Runs that are not scored", tables.markdown_table(unscored)]
-    print(*parts, sep="\n\n", end="\n\n", flush=True)
 
-    if pictures := plots.draw_curves(groups, output):
-        parts += ["## Curves", CURVES_NOTE, *(f"![{path.stem}]({path.name})" for path in pictures)]
-    (output / "report.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
-    print(f"Wrote report.md, report.csv, runs.csv and {len(pictures)} pictures to {output}")
+def split_label(word: str) -> LabelledFolder:
+    """Both a label and a folder's name may hold `=`, so the disk decides where one ends."""
+    for cut in (-1, *(index for index, character in enumerate(word) if character == "=")):
+        with suppress(OSError, RuntimeError):  # A label may be no path at all, or look like a stranger's home.
+            if word[cut + 1 :] and (folder := Path(word[cut + 1 :]).expanduser()).is_dir():
+                return word[: max(cut, 0)] or None, folder
+    return None, Path(word)
+
+
+def labelled(words: Sequence[str]) -> Iterator[LabelledFolder]:
+    """Reads `LABEL FOLDER...` and `LABEL=FOLDER...` alike."""
+    label, _ = split_label(words[0])
+    if label is None:
+        label, *words = words
+        if not words:
+            raise UsageError(f"--label {label} names no folder that exists; write --label LABEL FOLDER...")
+    for own_label, folder in map(split_label, words):
+        label = own_label or label
+        yield label, folder
+
+
+def runs_in(folders: Sequence[LabelledFolder]) -> dict[Path, str | None]:
+    """Each run once, with its label."""
+    found = {folder: list(find_runs(folder)) for _, folder in folders}
+    if empty := [folder for folder, runs in found.items() if not runs]:
+        raise UsageError(*(f"{folder} {'holds no runs' if folder.is_dir() else 'is not a folder'}" for folder in empty))
+    distinct: dict[Path, LabelledFolder] = {}
+    for label, folder in folders:
+        for run in found[folder]:
+            earlier, _ = distinct.setdefault(run.resolve(), (label, run))
+            if label and earlier and label != earlier:
+                raise UsageError(f"{run} has two labels, {earlier} and {label}")
+            if label and not earlier:
+                del distinct[run.resolve()]  # The legend follows the order of the labels.
+                distinct[run.resolve()] = label, run
+    return {run: label for label, run in distinct.values()}

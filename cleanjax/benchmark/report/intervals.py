@@ -11,6 +11,7 @@ from scipy import stats
 
 RESAMPLES = 5000
 CONFIDENCE = 0.95
+BATCH_VALUES = 2**22  # Bounds the memory for a whole curve's resamples.
 
 
 class Estimate(NamedTuple):
@@ -31,12 +32,25 @@ def interquartile_mean(*strata: np.ndarray, axis: int = -1) -> np.ndarray:
     return stats.trim_mean(np.concatenate(strata, axis), 0.25, axis=axis)
 
 
-def estimate(statistic: Callable[..., np.ndarray], strata: Sequence[np.ndarray]) -> Estimate:
-    """Seeds are resampled within each environment. One seed says nothing of the spread: no interval."""
-    fewest = min(map(len, strata), default=0)
-    if fewest < 2:
-        return Estimate(float(statistic(*strata))) if fewest else Estimate()
+def interval(statistic: Callable[..., np.ndarray], strata: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Low and high. Seeds are resampled within each environment. One seed says nothing of the spread."""
+    if min(scores.shape[-1] for scores in strata) < 2:
+        return None
     bootstrap = stats.bootstrap(
-        strata, statistic, n_resamples=RESAMPLES, confidence_level=CONFIDENCE, method="percentile", rng=0
+        strata,
+        statistic,
+        axis=-1,
+        n_resamples=RESAMPLES,
+        batch=max(1, BATCH_VALUES // strata[0].size) if strata[0].ndim > 1 else None,
+        confidence_level=CONFIDENCE,
+        method="percentile",
+        rng=0,
     )
-    return Estimate(float(statistic(*strata)), *map(float, bootstrap.confidence_interval))
+    return np.array(bootstrap.confidence_interval)
+
+
+def estimate(statistic: Callable[..., np.ndarray], strata: Sequence[np.ndarray]) -> Estimate:
+    if not min(map(len, strata), default=0):
+        return Estimate()
+    bounds = interval(statistic, strata)
+    return Estimate(float(statistic(*strata)), *([] if bounds is None else bounds.tolist()))

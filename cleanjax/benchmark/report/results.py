@@ -1,27 +1,33 @@
-"""Run folders, read and sorted into groups of repeats."""
+"""Run folders, read for a report."""
 
-import os
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from cleanjax.benchmark.plan import run_files as progress
-from cleanjax.benchmark.plan.commands import flags_of
-from cleanjax.benchmark.plan.run_files import CONFIG, METRICS, RETURN, SUMMARY, Standing, number, read_object
-from cleanjax.benchmark.plan.sweep_run import RECORD, SweepRun
+from cleanjax.benchmark.plan.commands import ALGORITHMS, algorithm_of, flags_of
+from cleanjax.benchmark.plan.run_files import (
+    CONFIG,
+    METRICS,
+    RECORD,
+    RETURN,
+    SUMMARY,
+    Standing,
+    number,
+    parse_object,
+    read_bytes,
+    read_object,
+    read_standing,
+)
+from cleanjax.benchmark.plan.sweep_run import FINISHED, SweepRun
 from cleanjax.errors import UsageError
 
-FINISHED = ("completed", "target_reached", "time_limit")
-CURVE_POINTS = 400
-# Runs that differ only in these are repeats of one experiment.
-INCIDENTAL = (
-    *("env_id", "seed", "run_dir", "coordinator_address", "process_id", "allow_changed_code"),
-    *("track", "wandb_project_name", "wandb_entity", "capture_video", "save_model", "upload_model"),
-    *("hf_entity", "log_frequency", "checkpoint_every_seconds", "stall_timeout"),
-)
+# In a summary, "stopped" is a callback's choice. In the launcher's record it is a run that was cut short.
+FINISHED_SUMMARIES = ("completed", "target_reached", "time_limit", "stopped")
+AXES = {"steps": "global_step", "seconds": "wall_seconds"}
+SAMPLED_POINTS = 400
 
 
 @dataclass(frozen=True)
@@ -30,10 +36,13 @@ class ReportedRun:
     experiment: str
     settings: dict[str, str]
     status: str
-    progress: Standing
+    finished: bool
+    standing: Standing
     curve: np.ndarray
-    """`[points, 3]`: steps, seconds and return."""
+    """`[points, 3]`: steps, seconds and the report's metric."""
+    final_value: float | None
     continues: Path | None = None
+    repeated_by: Path | None = None
 
     @property
     def env_id(self) -> str:
@@ -41,118 +50,85 @@ class ReportedRun:
 
     @property
     def score(self) -> float | None:
-        """The final return, of a run that finished."""
-        return self.progress.episodic_return if self.status in FINISHED else None
+        """The metric's final value, in a run that finished."""
+        return self.final_value if self.finished and not self.repeated_by else None
 
 
-@dataclass(frozen=True)
-class SeedGroup:
-    """The repeats of one variant on one environment."""
-
-    label: str
-    env_id: str
-    results: list[ReportedRun]
-
-    @property
-    def scored(self) -> list[ReportedRun]:
-        return [result for result in self.results if result.score is not None]
-
-    @property
-    def scores(self) -> np.ndarray:
-        return np.array([result.score for result in self.scored], dtype=float)
+def logged_names(folders: Iterable[Path]) -> list[str]:
+    """Every name that has a number in any of these runs' logs."""
+    names: set[str] = set()
+    for folder in folders:
+        for point in map(parse_object, read_bytes(folder / METRICS).splitlines()):
+            names.update(name for name in point.keys() - names if number(point[name]) is not None)
+    return sorted(names)
 
 
-def find_runs(root: Path) -> Iterator[Path]:
-    for folder, subfolders, files in os.walk(root):
-        if {RECORD, METRICS, SUMMARY} & set(files) or (
-            CONFIG in files and "algorithm" in read_object(Path(folder, CONFIG))
-        ):
-            subfolders.clear()
-            yield Path(folder)
-        subfolders.sort()
+def read_curve(folder: Path, metric: str) -> np.ndarray:
+    """An even sample of the lines that hold the metric, which may be few of the log's, with the last of them."""
+    escaped, plain = (json.dumps(metric, ensure_ascii=each).encode(errors="replace") for each in (True, False))
+    lines = [line for line in read_bytes(folder / METRICS).splitlines() if escaped in line or plain in line]
+    stride = max(1, len(lines) // SAMPLED_POINTS)
+    points = map(parse_object, [*lines[:-2:stride], *lines[-2:]])
+    rows = [[number(point.get(key)) for key in (*AXES.values(), metric)] for point in points]
+    curve = np.array([row for row in rows if row[-1] is not None], dtype=float).reshape(-1, 3)
+    # An evaluation is logged when it ends, which may be after later steps.
+    return curve[np.argsort(curve[:, 0], kind="stable")]
 
 
-def read_curve(folder: Path) -> np.ndarray:
-    """The return is a running mean already, so an even sample of the log points draws the same line."""
-    lines = progress.read_bytes(folder / METRICS).splitlines()
-    stride = max(1, len(lines) // CURVE_POINTS)
-    points = map(progress.parse_object, [*lines[:-2:stride], *lines[-2:]])
-    rows = [[number(point.get(key)) for key in ("global_step", "wall_seconds", RETURN)] for point in points]
-    return np.array(rows, dtype=float).reshape(-1, 3)
-
-
-def read_result(folder: Path) -> ReportedRun:
+def read_run(folder: Path, metric: str, label: str | None) -> ReportedRun:
     """A sweep's run is known by its command, which it has even if it never started."""
     config, summary = read_object(folder / CONFIG), read_object(folder / SUMMARY)
     resolved = config["settings"] if isinstance(config.get("settings"), dict) else {}
+    script = str(config.get("algorithm") or "run")
+    algorithm = ALGORITHMS.get(script, script)
+    experiment = str(resolved.get("exp_name") or algorithm)
     settings = {name: str(value) for name, value in resolved.items()}
-    experiment = str(resolved.get("exp_name") or config.get("algorithm") or "run")
-    settings |= {"algorithm": str(config.get("algorithm")), "code": str(config.get("code_hash"))[:8]}
+    settings |= {"algorithm": algorithm, "code": str(config.get("code_hash"))[:8]}
     status = str(summary.get("status", "damaged" if (folder / SUMMARY).exists() else "unfinished"))
-    continues = None
+    finished, continues = status in FINISHED_SUMMARIES, None
     if (folder / RECORD).exists():
         try:
             run = SweepRun.load(folder)
         except UsageError:
-            status = "damaged"
+            status, finished = "damaged", False
         else:
             env_id = {"env_id": settings["env_id"]} if "env_id" in settings else {}
-            code = {"code": run.code_hash[:8]} if run.code_hash else {}
-            experiment, status, settings = run.experiment, run.status, flags_of(run.command) | env_id | code
+            experiment, settings = experiment_of(run), command_settings(run) | env_id
+            status, finished = run.status, run.status in FINISHED
             continues = folder.parent / run.continues if run.continues else None
-    return ReportedRun(
-        folder, experiment, settings, status, progress.read_standing(folder), read_curve(folder), continues
-    )
+    standing, curve = read_standing(folder), read_curve(folder, metric)
+    last_logged = float(curve[-1, 2]) if len(curve) else None
+    final_value = standing.episodic_return if metric == RETURN else last_logged
+    return ReportedRun(folder, label or experiment, settings, status, finished, standing, curve, final_value, continues)
 
 
-def join_generations(results: Sequence[ReportedRun]) -> list[ReportedRun]:
+def experiment_of(run: SweepRun) -> str:
+    """Release 0.1 named an experiment after its program."""
+    named_after_program = run.experiment in (*ALGORITHMS, "cleanjax")
+    return (named_after_program and algorithm_of(run.command)) or run.experiment
+
+
+def command_settings(run: SweepRun) -> dict[str, str]:
+    settings = flags_of(run.command)
+    settings["program"] = algorithm_of(run.command) or settings["program"]
+    return settings | ({"code": run.code_hash[:8]} if run.code_hash else {})
+
+
+def join_generations(runs: Sequence[ReportedRun]) -> list[ReportedRun]:
     """A PBT member's generations count as one run, known by the settings with which it began."""
-    by_folder = {result.folder: result for result in results}
-    continued = {result.continues for result in results}
+    by_folder = {run.folder: run for run in runs}
+    continued = {run.continues for run in runs}
     joined = []
-    for result in results:
-        if result.folder in continued:
+    for run in runs:
+        if run.folder in continued:
             continue
-        while result.continues in by_folder:
-            before = by_folder[result.continues]
-            steps, seconds = before.progress.steps or 0, before.progress.seconds or 0
-            totals = result.progress._replace(
-                steps=steps + (result.progress.steps or 0), seconds=seconds + (result.progress.seconds or 0)
+        while run.continues in by_folder:
+            before = by_folder[run.continues]
+            steps, seconds = before.standing.steps or 0, before.standing.seconds or 0
+            totals = run.standing._replace(
+                steps=steps + (run.standing.steps or 0), seconds=seconds + (run.standing.seconds or 0)
             )
-            curve = np.concatenate([before.curve, result.curve + np.array([steps, seconds, 0])])
-            result = replace(before, folder=result.folder, status=result.status, progress=totals, curve=curve)
-        joined.append(result)
+            curve = np.concatenate([before.curve, run.curve + np.array([steps, seconds, 0])])
+            run = replace(run, settings=before.settings, standing=totals, curve=curve, continues=before.continues)
+        joined.append(run)
     return joined
-
-
-def distinguishing_settings(results: Sequence[ReportedRun], ignored: Collection[str]) -> list[str]:
-    """The settings that vary within an environment; between environments, defaults differ anyway."""
-    by_env = defaultdict(list)
-    for result in results:
-        by_env[result.env_id].append(result.settings)
-    varying = {
-        name: None
-        for runs in by_env.values()
-        for name in dict.fromkeys(name for settings in runs for name in settings)
-        if name != "code" and len({settings.get(name) for settings in runs}) > 1
-    }
-    if len({result.settings["code"] for result in results if "code" in result.settings}) > 1:
-        varying["code"] = None
-    return [name for name in varying if name not in (*INCIDENTAL, *ignored)]
-
-
-def read_groups(folders: Sequence[Path], ignored: Collection[str] = ()) -> list[SeedGroup]:
-    experiments = defaultdict(list)
-    for result in join_generations([read_result(folder) for folder in folders]):
-        experiments[result.experiment].append(result)
-    groups = defaultdict(list)
-    for experiment, results in experiments.items():
-        names = distinguishing_settings(results, ignored)
-        for result in results:
-            differences = (f"{name}={result.settings[name]}" for name in names if name in result.settings)
-            groups[result.env_id, " ".join([experiment, *differences])].append(result)
-    return sorted((SeedGroup(label, env_id, results) for (env_id, label), results in groups.items()), key=best_first)
-
-
-def best_first(group: SeedGroup) -> tuple[str, float, str]:
-    return group.env_id, -group.scores.mean() if group.scored else np.inf, group.label

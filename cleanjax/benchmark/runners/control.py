@@ -7,7 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from cleanjax.benchmark.plan.options import SweepOptions
-from cleanjax.benchmark.plan.sweep_run import RECORD, UNDER_WAY, LaunchStatus, SweepRun, recorded_runs
+from cleanjax.benchmark.plan.run_files import RECORD
+from cleanjax.benchmark.plan.sweep_run import UNDER_WAY, LaunchStatus, SweepRun, recorded_runs
 from cleanjax.benchmark.runners.board import Board, tally
 from cleanjax.benchmark.runners.processes import ProcessTree, left_behind, still_there
 from cleanjax.benchmark.runners.slurm.client import SlurmJob, scancel

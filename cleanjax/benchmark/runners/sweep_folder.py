@@ -10,7 +10,8 @@ import filelock
 
 from cleanjax.benchmark.plan.commands import entry_points, hash_of, python_path
 from cleanjax.benchmark.plan.options import SweepOptions
-from cleanjax.benchmark.plan.sweep_run import FINISHED, LOG, RECORD, LaunchStatus, SweepRun, outrun
+from cleanjax.benchmark.plan.run_files import RECORD
+from cleanjax.benchmark.plan.sweep_run import FINISHED, LOG, LaunchStatus, SweepRun, outrun
 from cleanjax.benchmark.runners.board import Board, tally
 from cleanjax.benchmark.runners.processes import left_behind
 from cleanjax.benchmark.runners.scheduler import Scheduler

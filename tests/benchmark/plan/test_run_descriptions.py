@@ -37,7 +37,7 @@ def test_the_default_sweep_learns_cartpole(workspace):
     main(["--num-seeds", "1", "--name", "s"])
     with (workspace.sweep / "report" / "report.csv").open() as file:
         means = {row["experiment"]: float(row["mean"]) for row in csv.DictReader(file)}
-    assert means.keys() == {"ppo_impala_atari", "impala_atari"}
+    assert means.keys() == {"ppo", "impala"}
     assert min(means.values()) > 400
 
 

@@ -57,7 +57,7 @@ def by_cluster(jobs: Iterable[SlurmJob]) -> Iterator[tuple[str | None, list[str]
 
 def queue_states(jobs: Iterable[SlurmJob], tries: int = 3) -> dict[SlurmJob, str]:
     """The state, such as `RUNNING`, of each of these jobs that is still in its cluster's queue."""
-    states = {}
+    states: dict[SlurmJob, str] = {}
     for cluster, ids in by_cluster(jobs):
         # Without --all, the jobs in a hidden partition would seem to have ended.
         flags = ["--me", "--all", "--array", "--noheader", "--format=%i %T", *cluster_flags(cluster)]
