@@ -7,7 +7,7 @@ usage() {
 Usage: bash tpu.sh [ACTION] [OPTIONS]
 
 On a TPU VM:
-  setup                  Install Python and the locked packages in .venv; print the devices (default).
+  setup                  Install Python and the locked packages in .venv; run a smoke test (default).
   split -- COMMAND...    Run COMMAND as two processes, each on half of a four-chip host.
   experiments [ARGS...]  Train Breakout in Cleanba's layouts. ARGS go to python -m cleanjax.benchmark.
 
@@ -37,6 +37,7 @@ END
 }
 
 readonly PYTHON_VERSION=3.12 UV='uv~=0.14.0' POETRY='poetry~=2.5'
+readonly OPENGL_PACKAGES=(libegl1 libopengl0)
 readonly WORKER_FOLDER=cleanjax-worker # In each worker's home.
 readonly POLL_SECONDS=30
 # A preemption can end the command before the TPU's state shows it.
@@ -96,7 +97,34 @@ setup() {
     $dry_run || jax_version=$("$python" -c 'import importlib.metadata as m; print(m.version("jax"))')
     execute "$uv" pip install --python "$python" "jax[tpu]==$jax_version"
   fi
-  execute env "JAX_PLATFORMS=$platform" "$python" -c 'import jax; print(jax.local_devices())'
+  has_opengl || install_opengl || say "filming MuJoCo will need: sudo apt-get install ${OPENGL_PACKAGES[*]}"
+  smoke_test "$python"
+}
+
+has_opengl() {
+  local libraries
+  libraries=$(PATH=$PATH:/sbin ldconfig -p 2>/dev/null) || return
+  [[ $libraries == *libEGL.so.1* && $libraries == *libOpenGL.so.0* ]]
+}
+
+# Only on a TPU VM, where sudo asks for no password. A new VM's own upgrades may hold apt's lock.
+install_opengl() {
+  local apt=(sudo --non-interactive env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=120)
+  [[ $platform == tpu ]] && execute "${apt[@]}" update && execute "${apt[@]}" install "${OPENGL_PACKAGES[@]}"
+}
+
+# Finding the devices does not show that the emulator loads, or that an update compiles.
+smoke_test() {
+  local hosts=1 folder='<a temporary folder>' flags=(--env-id Pong-v5 --platform "$platform" --smoke-test) status=0
+  if ! $dry_run; then
+    hosts=$(JAX_PLATFORMS=$platform "$1" -c \
+      'import jax, sys; print(jax.local_devices(), file=sys.stderr); print(jax.process_count())')
+    folder=$(mktemp -d)
+  fi
+  ((hosts == 1)) || flags+=(--distributed)
+  execute "$1" -m cleanjax ppo "${flags[@]}" --run-dir "$folder" || status=$?
+  $dry_run || rm -rf "$folder"
+  ((status == 0)) || fail "everything is installed, but the smoke test failed; see its output above"
 }
 
 split() {

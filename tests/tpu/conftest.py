@@ -27,7 +27,8 @@ case $* in
   '-m pip install '*) mkdir -p "$7/bin" && cp "$0" "$7/bin/uv" ;;
   'venv '*) mkdir -p .venv/bin && cp "$0" .venv/bin/python ;;
   *'version("jax")'*) echo 0.12.2 ;;
-  *'local_devices'*) [ ! -e "$HOME/no-devices" ] && echo "devices of $JAX_PLATFORMS" ;;
+  *'local_devices'*) [ ! -e "$HOME/no-devices" ] && echo "devices of $JAX_PLATFORMS" >&2 && cat "$CLOUD/hosts" ;;
+  '-m cleanjax ppo '*) [ ! -e "$HOME/cannot-train" ] ;;
 esac
 """
 
@@ -46,12 +47,14 @@ class Cloud:
             (root / folder).mkdir(parents=True)
         self.install("gcloud", f'exec {shlex.join([sys.executable, "-IS", str(HERE / "gcloud_stand_in.py")])} "$@"')
         self.install("python3", INSTALLER)
+        self.install("ldconfig", "echo libEGL.so.1 libOpenGL.so.0")
+        self.install("sudo", 'echo "sudo $*" >>"$HOME/installs"')
         self.install("sleep", f"exec {shutil.which('sleep')} 0.02")
         shutil.copy(HERE.parents[1] / "tpu.sh", self.checkout)
         shutil.copy(HERE / "trainer_stand_in.sh", self.checkout / "train.sh")
         self.git("init")
         self.git("add", ".")
-        self.script(writer="w0", update=1)
+        self.script(writer="w0", update=1, hosts=1)
 
     def install(self, name, body):
         program = self.root / "bin" / name

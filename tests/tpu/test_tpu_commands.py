@@ -58,6 +58,7 @@ def test_bad_usage_names_its_cause_before_gcloud_is_called(cloud, arguments, cau
     ("arguments", "expected"),
     [
         ("--dry-run", "jax[tpu]=="),
+        ("--dry-run", "--smoke-test"),
         ("create pong --type v4-8 --dry-run", "queued-resources create pong"),
         ("delete pong --dry-run", "queued-resources delete pong"),
         ("stop pong --dry-run", "worker stop"),
@@ -84,6 +85,29 @@ def test_setup_with_the_cpu_build_and_extras(cloud):
     installs = (cloud.root / "home/installs").read_text()
     assert "--extras=minigrid vizdoom" in installs
     assert "jax[tpu]" not in installs
+
+
+@pytest.mark.parametrize(("hosts", "flags"), [(1, "--smoke-test"), (4, "--smoke-test --distributed")])
+def test_setup_ends_with_a_smoke_test_and_fails_with_it(cloud, hosts, flags):
+    cloud.script(hosts=hosts)
+    cloud.tpu_sh()
+    command, _, folder = (cloud.root / "home/installs").read_text().splitlines()[-1].partition(" --run-dir ")
+    assert command == f"python -m cleanjax ppo --env-id Pong-v5 --platform tpu {flags}"
+    assert not Path(folder).exists()
+    (cloud.root / "home/cannot-train").touch()
+    assert "the smoke test failed" in cloud.tpu_sh(status=1)
+
+
+def test_setup_installs_opengl_on_a_tpu_vm_and_otherwise_says_how(cloud):
+    advice, installs = "sudo apt-get install libegl1 libopengl0", cloud.root / "home/installs"
+    cloud.tpu_sh()
+    cloud.install("ldconfig", "echo libEGL.so.1")
+    assert advice in cloud.tpu_sh("--platform", "cpu")
+    assert "sudo" not in installs.read_text()
+    assert advice not in cloud.tpu_sh()
+    assert "install libegl1 libopengl0" in installs.read_text()
+    cloud.install("sudo", "exit 1")
+    assert advice in cloud.tpu_sh()
 
 
 def test_experiments_passes_its_arguments_to_the_benchmark_module(cloud):

@@ -30,6 +30,15 @@ def test_each_published_layout_trains(layout, tmp_path):
     assert summary["updates"] > 0
 
 
+def test_the_smoke_test_of_setup_trains(cloud):
+    (cloud.checkout / ".venv/bin").mkdir(parents=True)
+    cloud.install("python", f'PYTHONPATH={shlex.quote(str(ROOT))} exec {shlex.quote(sys.executable)} "$@"')
+    (cloud.root / "bin/python").rename(cloud.checkout / ".venv/bin/python")
+    output = cloud.tpu_sh("setup", "--platform", "cpu")
+    assert "CpuDevice" in output
+    assert "Completed" in output
+
+
 def test_a_preempted_run_resumes_from_the_bucket(cloud):
     # The wrapper drops the --platform tpu that run appends.
     train = [sys.executable, str(ROOT / "cleanjax/ppo_impala_atari.py"), "--platform", "cpu"]
