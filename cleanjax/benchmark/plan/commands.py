@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from cleanjax.provenance import PACKAGE, code_hash, source_files
@@ -67,15 +67,25 @@ def program_name(command: Sequence[str]) -> str:
     return Path(next(entries, command[0])).name.removesuffix(".py").removesuffix(".sh").rpartition(".")[2]
 
 
-def algorithm_of(command: Sequence[str]) -> str | None:
-    """`ppo`, `impala` or `appo`, if the command starts that script of cleanjax's with no wrapper around it."""
-    if not (is_python(command[0]) or Path(command[0]).name == "cleanjax"):
-        return None
-    for entry in entry_points(command)[:1]:
-        for script, algorithm in ALGORITHMS.items():
-            if entry == f"cleanjax.{script}" or Path(entry).resolve() == PACKAGE / f"{script}.py":
-                return algorithm
+def split_training_command(command: Sequence[str]) -> tuple[str, list[str]] | None:
+    """The algorithm and its flags, if the command starts one of cleanjax's scripts with no wrapper around it."""
+    words = list(command)
+    if is_python(words[0]):
+        words = list(dropwhile(lambda word: word.startswith("-"), words[1:]))
+    match words:
+        case [program, algorithm, *flags] if Path(program).name == "cleanjax" and algorithm in SCRIPTS:
+            return algorithm, flags
+        case [program, *flags]:
+            for algorithm, script in SCRIPTS.items():
+                by_path = Path(program).name == f"{script}.py" and Path(program).resolve().parent == PACKAGE
+                if by_path or program == f"cleanjax.{script}":
+                    return algorithm, flags
     return None
+
+
+def algorithm_of(command: Sequence[str]) -> str | None:
+    training = split_training_command(command)
+    return training[0] if training else None
 
 
 def python_path(env_vars: Mapping[str, str]) -> tuple[str, ...]:

@@ -80,6 +80,7 @@ class SweepOptions:
         None, str, "a file that begins the job script: #SBATCH lines and set-up", "slurm_template_path"
     )
     slurm_max_requeues: int = flag(100, at_least(0), "how many time limits a run may outlast")
+    slurm_check: bool = flag(True, boolean, "check cleanjax's own commands before they are queued")
     slurm_detach: bool = flag(False, boolean, "submit the jobs and exit, without waiting")
 
     @classmethod

@@ -61,7 +61,9 @@ def distinguishing_settings(runs: Sequence[ReportedRun], ignored: Collection[str
         for name in dict.fromkeys(name for settings in variants for name in settings)
         if name != "code" and len({settings.get(name) for settings in variants}) > 1
     }
-    if len({run.settings["code"] for run in runs if "code" in run.settings}) > 1:
+    # A user's own environment is part of a run's code, so each of them has a hash of its own.
+    hashes = {(run.env_id if ":" in run.env_id else "", run.settings["code"]) for run in runs if "code" in run.settings}
+    if len(hashes) > len(dict(hashes)):
         varying["code"] = None
     return [name for name in varying if name not in ("env_id", "seed", *ignored)]
 

@@ -125,7 +125,7 @@ def draw_figure(panels: Sequence[Panel], metric: str, axis: str, colours: Mappin
         axes.set_title(cell_text(panel[0][0].env_id))
         axes.set_xlim(left=0)
         for each in (axes.xaxis, axes.yaxis):
-            each.set_major_locator(MaxNLocator(6 if len(panels) == 1 else 4, steps=[1, 2, 5, 10]))
+            each.set_major_locator(MaxNLocator(6 if len(panels) == 1 else 5, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:,g}")
         axes.set_xlabel(X_LABELS[axis] if index >= len(panels) - columns else "")
         if index % columns == 0:

@@ -13,8 +13,10 @@ from cleanjax.benchmark.plan.options import SweepOptions
 from cleanjax.benchmark.plan.run_files import RECORD
 from cleanjax.benchmark.plan.sweep_run import FINISHED, LOG, LaunchStatus, SweepRun, outrun
 from cleanjax.benchmark.runners.board import Board, tally
+from cleanjax.benchmark.runners.preflight import check_settings
 from cleanjax.benchmark.runners.processes import left_behind
 from cleanjax.benchmark.runners.scheduler import Scheduler
+from cleanjax.benchmark.runners.slurm.job_script import JobScript
 from cleanjax.benchmark.runners.slurm.jobs import live_jobs, submit
 from cleanjax.benchmark.runners.slurm.watch import watch
 from cleanjax.errors import UsageError
@@ -66,6 +68,8 @@ def execute(sweep: Path, runs: Sequence[SweepRun], options: SweepOptions) -> int
         check_code(sweep, runs)
 
     to_start = [run for run in runs if run.status not in FINISHED and run not in jobs]
+    if options.runner == "slurm" and options.slurm_check:
+        check_settings(to_start, JobScript.of(options).tasks)
     for run in to_start:
         run.grace_seconds = options.grace_seconds
         run.settle(LaunchStatus.PENDING)

@@ -1,35 +1,87 @@
 import csv
-import importlib
-import runpy
+import re
+import shlex
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from sweep_support import eventually, read_lines
 
-from cleanjax.benchmark import runner_argparser
-from cleanjax.benchmark.launcher import main
+from cleanjax.benchmark.launcher import describe, load_description, main, parse_args
+from cleanjax.benchmark.plan.commands import algorithm_of
 from cleanjax.benchmark.plan.options import SweepOptions
-from cleanjax.cli.flags import parse_flags
+from cleanjax.benchmark.plan.sweep_run import SweepRun
+from cleanjax.benchmark.runners import preflight
+from cleanjax.benchmark.runners.slurm.job_script import JobScript
 
-FOLDER = Path(__file__).parents[3] / "benchmark"
-DESCRIPTIONS = sorted(path.name for path in FOLDER.glob("*.py") if "\nRUN_DESCRIPTION =" in path.read_text())
+ROOT = Path(__file__).parents[3]
+SWEEP = Path("never-made")
 
 
-def commands(description, sweep):
-    batches = (
-        description.pbt.evolve(description.experiments, sweep) if description.pbt else [description.plan_runs(sweep)]
+def code_blocks(page, language):
+    text = (ROOT / "docs" / page).read_text().replace("\\\n", "")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+
+
+def shell_commands(page):
+    lines = [command for block in code_blocks(page, "bash") for command in re.split("\n|&&", block)]
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def planned(description, args):
+    """Each run's command as the trainer gets it, with the flags that `srun` or `tpu.sh split` stand for."""
+    options = SweepOptions.resolve(description.options, args)
+    layout = [f"--num-processes={JobScript.of(options).tasks}"] if options.runner == "slurm" else []
+    return [unwrapped(run.command) + layout for run in description.plan_runs(SWEEP)]
+
+
+def unwrapped(command):
+    if command[:2] != ["bash", "tpu.sh"]:
+        return ["python", *command[1:]]
+    inner = command[command.index("--") + 1 :]
+    if command[2] == "run":
+        return [*inner, "--platform", "tpu"]
+    first_half = shlex.split(
+        subprocess.check_output([*command[:3], "--dry-run", "--", *inner], text=True).splitlines()[0]
     )
-    return [run.command for batch in batches for run in batch]
+    return ["python", *first_half[first_half.index(inner[0]) + 1 :]]
 
 
-@pytest.mark.parametrize("name", DESCRIPTIONS)
-def test_the_trainer_accepts_every_command(name, tmp_path):
-    description = runpy.run_path(str(FOLDER / name))["RUN_DESCRIPTION"]
-    SweepOptions.resolve(description.options, runner_argparser().parse_args([]))
-    for command in commands(description, tmp_path):
-        module, *flags = command[command.index("-m") + 1 :]
-        assert parse_flags(importlib.import_module(module).Args, flags) is not None
+def in_benchmark():
+    for path in sorted((ROOT / "benchmark").glob("*.py")):
+        if "\nRUN_DESCRIPTION =" in path.read_text():
+            yield from planned(load_description(str(path)), parse_args([]))
+
+
+def in_the_sweeps_page():
+    for words in shell_commands("sweeps.md"):
+        if words[:3] == ["python", "-m", "cleanjax.benchmark"]:
+            args = parse_args(words[3:])
+            yield from planned(load_description(args.run) if args.run else describe(args), args)
+    for block in code_blocks("sweeps.md", "python"):
+        exec(block, names := {})
+        yield from planned(names["RUN_DESCRIPTION"], parse_args([]))
+
+
+def in_the_tpu_page():
+    return [unwrapped(words) for words in shell_commands("tpu.md") if any("_atari" in word for word in words)]
+
+
+@pytest.mark.parametrize(
+    ("source", "fewest"),
+    [pytest.param(in_benchmark, 400, marks=pytest.mark.manual), (in_the_sweeps_page, 50), (in_the_tpu_page, 4)],
+)
+def test_every_published_command_passes_the_trainers_checks(source, fewest, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    monkeypatch.setattr(preflight, "CHECK_SECONDS", 1000)
+    commands = list(source())
+    assert len(commands) >= fewest
+    assert all(map(algorithm_of, commands)), "a command would go unchecked"
+    preflight.check_settings([SweepRun(SWEEP / shlex.join(command), "", command) for command in commands], None)
+    assert "not checked" not in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -124,6 +124,12 @@ def test_other_settings_and_other_code_are_not_pooled(workspace):
     assert [row["runs"] for row in report("runs", "--ignore", "code")[1]] == ["1", "2"]
 
 
+def test_the_code_of_a_users_environments_splits_no_experiment(workspace):
+    write_run("a", 1, env_id="shop:Shop-v0", code="abc")
+    write_run("b", 1, env_id="farm:Farm-v0", code="def")
+    assert [row["experiment"] for row in report("runs")[1]] == ["ppo", "ppo"]
+
+
 def test_atari_scores_are_normalised_beside_cleanbas(workspace):
     write_run("a", 14.6, env_id="ALE/Pong-v5")
     write_run("b", 1.7 + 3 * 28.8, env_id="Breakout-v5")
