@@ -26,7 +26,7 @@ from cleanjax.benchmark.plan.options import (
 from cleanjax.benchmark.plan.sweep_run import digest
 from cleanjax.benchmark.runners.control import cancel, show_status
 from cleanjax.benchmark.sweep import run
-from cleanjax.benchmark.terminal import as_command
+from cleanjax.benchmark.terminal import plain_exit
 from cleanjax.errors import UsageError
 
 DEFAULT_COMMANDS = ("python -m cleanjax.ppo_impala_atari", "python -m cleanjax.impala_atari")
@@ -36,7 +36,7 @@ PLAN_FLAGS = ("command", "env_ids", "num_seeds", "start_seed", "grid")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with as_command():
+    with plain_exit():
         args = parse_args(argv)
         if args.status:
             show_status(args.status)

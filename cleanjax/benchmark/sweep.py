@@ -16,13 +16,13 @@ from cleanjax.benchmark.plan.sweep_run import FINISHED, LaunchStatus, SweepRun, 
 from cleanjax.benchmark.runners.board import tally
 from cleanjax.benchmark.runners.preflight import check_programs
 from cleanjax.benchmark.runners.sweep_folder import execute, locked
-from cleanjax.benchmark.terminal import as_command
+from cleanjax.benchmark.terminal import plain_exit
 from cleanjax.errors import UsageError
 
 
 def run(description: RunDescription, args: argparse.Namespace) -> int:
     """Runs a sweep with the flags of `runner_argparser()`, and returns its exit status."""
-    with as_command():
+    with plain_exit():
         options = SweepOptions.resolve(description.options, args)
         folder = options.sweep_folder(options.name or description.name)
         if options.smoke_test:

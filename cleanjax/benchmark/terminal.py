@@ -9,7 +9,7 @@ from cleanjax.streams import forgiving_output
 
 
 @contextmanager
-def as_command() -> Iterator[None]:
+def plain_exit() -> Iterator[None]:
     with forgiving_output(), exit_on_plain_error():
         try:
             yield

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cleanjax.benchmark.plan.options import comma_separated
 from cleanjax.benchmark.plan.run_files import RETURN, find_runs
-from cleanjax.benchmark.terminal import as_command
+from cleanjax.benchmark.terminal import plain_exit
 from cleanjax.errors import UsageError
 
 FORMATS = ("png", "pdf", "svg")
@@ -16,7 +16,7 @@ LabelledFolder = tuple[str | None, Path]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    with as_command():
+    with plain_exit():
         args = parse_args(argv)
         formats = comma_separated(args.format)
         if unknown := [kind for kind in formats if kind not in FORMATS]:

@@ -30,8 +30,8 @@ def still_there(identity: Sequence[float] | None) -> bool:
     return False
 
 
-class ProcessTree:
-    """The leader of a process group, and its descendants, in that group or not."""
+class SessionTree:
+    """A process that leads its own session, and its descendants, in that session or not."""
 
     def __init__(self, leader: int) -> None:
         self.leader = leader
@@ -61,6 +61,6 @@ class ProcessTree:
                 process.kill()
 
 
-def left_behind(run: SweepRun) -> list[ProcessTree]:
+def left_behind(run: SweepRun) -> list[SessionTree]:
     """The run's process and its followers, if they are on this machine. They outlive a killed launcher."""
-    return [ProcessTree(int(each[0])) for each in (run.process, *run.follower_processes) if each and still_there(each)]
+    return [SessionTree(int(each[0])) for each in (run.process, *run.follower_processes) if each and still_there(each)]

@@ -19,7 +19,7 @@ from cleanjax.benchmark.runners.scheduler import Scheduler
 from cleanjax.benchmark.runners.slots import Slot
 from cleanjax.benchmark.runners.slurm.client import SlurmError, SlurmJob, call, scancel
 from cleanjax.benchmark.runners.slurm.jobs import ask_to_stop, live_jobs
-from cleanjax.benchmark.terminal import as_command
+from cleanjax.benchmark.terminal import plain_exit
 
 # `srun` would split the command at an argument that is a colon, so the command travels as one word.
 EXEC_JSON = "import json, os, sys; command = json.loads(sys.argv[1]); os.execvp(command[0], command)"
@@ -99,5 +99,5 @@ def main(plan_path: Path) -> int:
 
 
 if __name__ == "__main__":
-    with as_command():
+    with plain_exit():
         sys.exit(main(Path(sys.argv[1])))
