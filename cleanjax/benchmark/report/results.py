@@ -71,7 +71,7 @@ def read_curve(folder: Path, metric: str) -> np.ndarray:
     points = map(parse_object, [*lines[:-2:stride], *lines[-2:]])
     rows = [[number(point.get(key)) for key in (*AXES.values(), metric)] for point in points]
     curve = np.array([row for row in rows if row[-1] is not None], dtype=float).reshape(-1, 3)
-    # An evaluation is logged when it ends, which may be after later steps.
+    # Another program may log an evaluation when it ends, after later steps.
     return curve[np.argsort(curve[:, 0], kind="stable")]
 
 

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from sweep_support import eventually, read_lines
 
+from cleanjax.benchmark import report
 from cleanjax.benchmark.launcher import describe, load_description, main, parse_args
 from cleanjax.benchmark.plan.commands import algorithm_of
 from cleanjax.benchmark.plan.options import SweepOptions
+from cleanjax.benchmark.plan.run_files import read_object
 from cleanjax.benchmark.plan.sweep_run import SweepRun
 from cleanjax.benchmark.runners import preflight
 from cleanjax.benchmark.runners.slurm.job_script import JobScript
@@ -116,3 +118,24 @@ def test_followers_film_a_local_run_and_end_with_it(workspace):
     [run] = workspace.runs()
     assert run.failed_followers == []
     assert list((run.folder / "videos").iterdir())
+
+
+@pytest.mark.slow
+def test_pbt_ranks_the_trainers_evaluations_and_the_report_draws_them(workspace, capsys):
+    Path("plan.py").write_text(
+        "from cleanjax.benchmark import *\n"
+        "command = 'python -m cleanjax ppo --env-id CartPole-v1 --eval-every 2048 --eval-episodes 4'\n"
+        "members = [{'learning-rate': 1e-6}, {'learning-rate': 1e-3}]\n"
+        "pbt = Pbt({}, total_steps=8192, start_steps=4096, period_steps=4096)\n"
+        "RUN_DESCRIPTION = RunDescription('s', [Experiment('ppo', command, members)], pbt=pbt)"
+    )
+    assert workspace.launch("--run", "plan.py") == 0
+    founders = sorted(workspace.sweep.glob("ppo/*generation=0*/summary.json"))
+    lineage = read_lines(workspace.sweep / "lineage.jsonl")
+    assert [entry["previous_return"] for entry in lineage] == [read_object(path)["eval_return"] for path in founders]
+    preflight.check_settings(workspace.runs(), tasks=1)
+    assert "not checked" not in capsys.readouterr().out
+
+    report.main(["sweeps/s", "--metric", "eval/mean_return"])
+    with (workspace.sweep / "report" / "eval_mean_return_by_steps.csv").open() as file:
+        assert {float(row["steps"]) for row in csv.DictReader(file)} == {2048, 4096, 6144, 8192}
