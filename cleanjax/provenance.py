@@ -23,9 +23,9 @@ def code_hash(files: Iterable[Path]) -> str:
     return hashlib.sha256(b"".join(sorted(hashlib.sha256(path.read_bytes()).digest() for path in files))).hexdigest()
 
 
-def source_files(entries: Iterable[Path | str]) -> set[Path]:
+def source_files(entries: Iterable[Path | str], import_from: Sequence[str] = ()) -> set[Path]:
     """These files and modules, and all that they import from cleanjax or from outside the installed libraries."""
-    everywhere = [root for entry in ("", *sys.path) if (root := Path(entry).resolve()) != PACKAGE]
+    everywhere = [root for entry in ("", *import_from, *sys.path) if (root := Path(entry).resolve()) != PACKAGE]
     editable = [root for root in everywhere if not _is_library(root)]
     waiting: list[Path] = []
     for entry in entries:

@@ -94,11 +94,7 @@ def python_path(env_vars: Mapping[str, str]) -> tuple[str, ...]:
 
 def hash_of(entries: EntryPoints, import_from: Sequence[str] = ()) -> str:
     """The code hash of these entry points, for a run that finds modules in `import_from` first."""
-    own_path, sys.path = sys.path, [*import_from, *sys.path]
-    try:
-        files = source_files(entries)
-    finally:
-        sys.path = own_path
+    files = source_files(entries, import_from)
     # A sweep knows a run by its command, in which an edited default does not show.
     if PRESETS / "__init__.py" in files:
         files |= set(PRESETS.glob("*.toml"))
