@@ -121,7 +121,7 @@ def test_each_name_of_an_atari_game_means_what_it_means_elsewhere(env_id, sticky
         ("toy_envs:Shapes", {"colour": 1}, "unexpected keyword argument 'colour'"),
         ("toy_envs:Konstant-v0", {}, "try Constant-v0"),
         ("no_such_package.envs:My-v0", {}, "pip install no_such_package"),
-        ("os:makedirs", {"name": "planted"}, "os has no environment 'makedirs'"),
+        ("os:makedirs", {"name": "planted"}, "confirm it with --env-id os:makedirs"),
         ("Pong-v5", {"episodic_lives": True}, "try episodic_life"),
         ("Pong-v5", {"noop_max": "many"}, "does not accept"),
         ("Pong-v5", {"num_envs": 4}, "set by the trainer"),
@@ -130,7 +130,7 @@ def test_each_name_of_an_atari_game_means_what_it_means_elsewhere(env_id, sticky
 )
 def test_what_cannot_be_used_is_refused_by_name(env_id, kwargs, message, here):
     with pytest.raises(UsageError, match=message):
-        describe(env_id, kwargs)
+        describe(env_id, kwargs, named=False)
     assert not list(here.iterdir())
 
 
