@@ -27,7 +27,7 @@ GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type:
 # The word `random`, except in `rng.random()` and in making a generator; and libraries that draw for their caller.
 MENTIONS_GLOBALS = re.compile(
     rb"\bimport\b.*\brandom\b|\bfrom\s+(numpy\.)?random\b|\.rvs\(|\b(sklearn|networkx)\b|(?<!space)\.sample\("
-    rb"|\.random\b(?!\(|\.(default_rng|Generator|RandomState|SeedSequence|PCG64)\b)"
+    rb"|(?<![\w.])random\.\w|\.random\b(?!\(|\.(default_rng|Generator|RandomState|SeedSequence|PCG64)\b)"
 )
 # One call that lasts this long is taken to hang, and no longer keeps other threads' environments waiting.
 PATIENCE_SECONDS = 30.0

@@ -95,7 +95,7 @@ def _observation_parts(declared: Declared, options: int, old_rules: bool) -> Ite
         elif key == "image" and declared.minigrid:
             grid = spaces.MultiDiscrete(np.broadcast_to(MINIGRID_CODES, space.shape))
             yield _observation_part((key,), grid, old_rules)
-        else:
+        elif not _is_empty(space):
             yield from (_observation_part(*leaf, old_rules) for leaf in _leaves(space, "observation", (key,)))
 
 
@@ -118,7 +118,8 @@ def _leaves(space: spaces.Space, role: str, path: Path = ()) -> Iterator[tuple[P
         yield path, space
     elif isinstance(space, spaces.Dict) and len(space) and all(isinstance(key, str) for key in space):
         for key, child in space.items():
-            yield from _leaves(child, role, (*path, key))
+            if not _is_empty(child):
+                yield from _leaves(child, role, (*path, key))
     elif isinstance(space, spaces.Tuple) and len(space):
         for index, child in enumerate(space):
             yield from _leaves(child, role, (*path, index))
@@ -129,6 +130,11 @@ def _leaves(space: spaces.Space, role: str, path: Path = ()) -> Iterator[tuple[P
             f"the {role} space{where} is a {type(space).__name__}{old}, which is not supported; use Gymnasium's Box, "
             "Discrete, MultiDiscrete, MultiBinary, or a Tuple or a Dict (with text keys) of those"
         )
+
+
+def _is_empty(space: Any) -> bool:
+    """DeepMind's walkers list the sensors that they do not have."""
+    return isinstance(space, spaces.Box) and 0 in space.shape
 
 
 def _discrete_part(path: Path, space: spaces.Space) -> Part:

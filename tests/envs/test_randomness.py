@@ -34,6 +34,26 @@ def test_an_environment_depends_on_its_own_seed_alone(name):
     np.testing.assert_array_equal(in_worker, together[:, [2, 0]])
 
 
+@pytest.mark.parametrize(
+    ("line", "draws"),
+    [
+        ("import os, random as r", True),
+        ("from numpy.random import rand", True),
+        ("x = np.random.random()", True),
+        ("self.rng = np.random", True),
+        ("x = random.rand()", True),
+        ("demand = poisson.rvs(3)", True),
+        ("day = prices.sample(1)", True),
+        ("x = self.np_random.random()  # a random start", False),
+        ("rng = np.random.default_rng(seed)", False),
+        ("action = self.action_space.sample()", False),
+    ],
+)
+def test_a_rare_draw_is_found_in_the_source(line, draws, here):
+    (here / "task.py").write_text(line)
+    assert randomness.mentions_globals([here / "task.py"]) == draws
+
+
 def test_threads_do_not_take_each_others_numbers():
     spec, pairs = describe(drawing_envs.Global), [[1, 2], [3, 4], [1, 2]]
     with ThreadPoolExecutor(3) as threads:

@@ -75,6 +75,11 @@ def test_a_table_is_not_an_image(space):
     assert (part_of(space).kind, part_of(space).scale) == ("vector", 1)
 
 
+def test_a_part_with_no_elements_is_left_out():
+    spec = describe(Showing(Dict(absent=Box(0, 1, (0,)), inner=Dict(absent=Box(0, 1, (0,)), angle=Box(0, 1, (2,))))))
+    assert [part.name for part in spec.spaces.observation] == ["inner/angle"]
+
+
 def test_each_part_gets_a_line():
     assert describe(gymnasium.wrappers.FrameStackObservation(everyday.Lamp(), 4)).reading() == [
         "observation: an image of 40 x 40 with 12 channels, from shape (4, 40, 40, 3), divided by 255",
