@@ -1,27 +1,30 @@
 """Working beside a live run: its newest checkpoints as they appear, and where the results go."""
 
 import json
-import secrets
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from cleanjax.errors import UsageError
+from cleanjax.evaluation.loading import PolicyLoader
 from cleanjax.evaluation.policy import TrainedPolicy
+from cleanjax.evaluation.scoring import Score
 from cleanjax.storage import checkpoints
 from cleanjax.storage.folder import FINISHED, LOCK, read_summary
+from cleanjax.storage.metrics import open_board
 
 POLL_SECONDS = 0.5
 
 
-def follow(run_dir: Path, patience: float) -> Iterator[TrainedPolicy]:
+def follow(run_dir: Path, patience: float, **own_modules: Any) -> Iterator[TrainedPolicy]:
     """The policy of each newest checkpoint, until the run ends. It may take `patience` seconds to start."""
-    policy, tried, seen_alive = None, None, False
+    loader, tried, seen_alive = None, None, False
     deadline, earlier_ending = time.monotonic() + patience, read_summary(run_dir)
     while True:
         # Looked at before the checkpoints, so that the last one is never missed.
@@ -31,10 +34,8 @@ def follow(run_dir: Path, patience: float) -> Iterator[TrainedPolicy]:
         if (paths := checkpoints.listed(run_dir)) and paths[-1] != tried:
             tried = paths[-1]
             try:
-                if policy is None:
-                    policy = TrainedPolicy(run_dir, tried.name)
-                else:
-                    policy.load(tried.name)
+                loader = loader or PolicyLoader(run_dir, **own_modules)
+                policy = loader.load(tried.name)
             except (checkpoints.DamagedCheckpoint, UsageError) as error:
                 if tried.exists() and isinstance(error, UsageError):
                     raise
@@ -61,11 +62,15 @@ def _alive(run_dir: Path) -> bool:
         return True
 
 
-def log_score(run_dir: Path, result: dict[str, Any]) -> None:
-    with (run_dir / "evaluations.jsonl").open("a") as log:
-        log.write(json.dumps(result) + "\n")
+def log_score(run_dir: Path, score: Score) -> None:
+    path, line = run_dir / "evaluations.jsonl", json.dumps(asdict(score)).encode() + b"\n"
+    if path.exists() and line in path.read_bytes():
+        return
+    with path.open("ab") as log:
+        log.write(line)
     with closing(_board(run_dir)) as board:
-        board.add_scalar("eval/episodic_return", result["mean_return"], result["global_step"])
+        for name, value in (score.metrics | {"eval/episodic_return": score.mean_return}).items():
+            board.add_scalar(name, value, score.global_step)
 
 
 def log_video(run_dir: Path, gif: Path, global_step: int) -> None:
@@ -78,6 +83,4 @@ def log_video(run_dir: Path, gif: Path, global_step: int) -> None:
 
 def _board(run_dir: Path) -> Any:
     """In a folder of its own: TensorBoard reads only the newest file of each."""
-    from tensorboardX import SummaryWriter
-
-    return SummaryWriter(str(run_dir / "evaluation"), filename_suffix=f".{secrets.token_hex(2)}")
+    return open_board(run_dir / "evaluation")

@@ -1,22 +1,69 @@
 """Scores a policy on whole episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Any
+from dataclasses import dataclass, field
+from statistics import fmean, stdev
 
 import numpy as np
-from scipy.special import stdtrit
 
 from cleanjax.atari57 import human_normalised
-from cleanjax.envs.batch import EnvSpec
+from cleanjax.envs.batch import EnvBatch, EnvSpec
 from cleanjax.envs.catalogue import open_envs
-from cleanjax.errors import UsageError
-from cleanjax.evaluation.playing import Player
+from cleanjax.evaluation.playing import Player, with_limit
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.rl.seeds import evaluation_seeds
+from cleanjax.storage.progress import mean_info
 
 # One pool steps while the other is inferred.
 POOLS = 2
+
+
+@dataclass(frozen=True)
+class Score:
+    """What `cleanjax.evaluate` returns, and `cleanjax eval --json` prints."""
+
+    env_id: str
+    protocol: str
+    update: int
+    global_step: int
+    episodes: int
+    greedy: bool
+    seed: int
+    mean_return: float
+    interval: list[float] | None
+    """Student's 95% interval for the mean."""
+    human_normalised: float | None
+    mean_length: float
+    returns: list[float] = field(repr=False)
+    info: dict[str, float]
+    """The mean of each number in the `info` of an episode's last step."""
+    cut_episodes: int
+    """How many had not ended after `max_steps`, and count as far as they came."""
+    max_steps: int | None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        infos = {f"eval/info/{name}": value for name, value in self.info.items()}
+        return {"eval/mean_return": self.mean_return, "eval/mean_length": self.mean_length} | infos
+
+    def __str__(self) -> str:
+        words = [f"Mean return {readable(self.mean_return)}"]
+        if self.interval:
+            words.append("(95% interval {} to {})".format(*map(readable, self.interval)))
+        actions = "greedy" if self.greedy else "sampled"
+        words.append(f"over {self.episodes} episodes of {self.env_id}, with {actions} actions,")
+        words.append(f"after {self.global_step:,} steps.")
+        if self.human_normalised is not None:
+            words.append(f"Human-normalised: {self.human_normalised:.2f}.")
+        if self.cut_episodes:
+            words.append(f"{self.cut_episodes} of the episodes were cut at the limit of {self.max_steps:,} steps.")
+        return "\n".join([" ".join(words), *(f"  info/{name}: {readable(x)}" for name, x in self.info.items())])
+
+
+def readable(number: float) -> str:
+    """With at least three significant digits."""
+    return f"{number:,.2f}" if 1 <= abs(number) < 1e12 or number == 0 else f"{number:#.3g}"
 
 
 def score(
@@ -27,69 +74,56 @@ def score(
     seed: int = 0,
     greedy: bool = False,
     num_envs: int = 20,
-    max_steps: int = 1_000_000,
-) -> dict[str, Any]:
-    """Each environment owes a fixed number of episodes. Taking the first to end would favour short ones."""
+    max_steps: int | None = None,
+    open_batch: Callable[..., EnvBatch] = open_envs,
+) -> Score:
+    """Each environment plays a number of episodes that is fixed beforehand. The first to end would be the short."""
+    limited, limit = with_limit(env, policy, max_steps)
     envs = range(min(num_envs, episodes))
-    owed = np.array([len(range(index, episodes, len(envs))) for index in envs])
+    quotas = np.array([len(range(index, episodes, len(envs))) for index in envs])
     env_seeds = np.array(evaluation_seeds(seed, envs))
     with ExitStack() as stack:
         players = []
-        for share in np.array_split(envs, min(POOLS, len(envs))):
-            own = env_seeds[share].tolist()
-            batch = stack.enter_context(closing(open_envs(env, own, policy.config["settings"]["env_workers"])))
-            players.append((Player(policy, env, batch, own, greedy), owed[share].tolist()))
+        for pool in np.array_split(envs, min(POOLS, len(envs))):
+            own = env_seeds[pool].tolist()
+            batch = stack.enter_context(closing(open_batch(limited, own, policy.config["settings"]["env_workers"])))
+            players.append((Player(policy, env, batch, own, greedy), quotas[pool].tolist()))
         playing = players
-        while playing := [(player, debts) for player, debts in playing if _play_on(player, debts, max_steps)]:
+        while playing := [each for each in playing if _play_on(*each)]:
             pass
-    games = [
-        game for player, debts in players for own, debt in zip(player.games, debts, strict=True) for game in own[:debt]
-    ]
-    returns, lengths = map(list, zip(*games, strict=True))
-    mean = float(np.mean(returns))
-    return {
-        "env_id": env.env_id,
-        "protocol": env.protocol,
-        "update": policy.progress.update,
-        "global_step": policy.progress.global_step,
-        "episodes": episodes,
-        "greedy": greedy,
-        "seed": seed,
-        "mean_return": mean,
-        "interval": _interval(returns),
-        "human_normalised": human_normalised(env.env_id, mean),
-        "mean_length": float(np.mean(lengths)),
-        "returns": returns,
-    }
+    games = [game for player, own in players for each, n in zip(player.games, own, strict=True) for game in each[:n]]
+    returns = [game.score for game in games]
+    return Score(
+        env_id=env.env_id,
+        protocol=env.protocol,
+        update=policy.progress.update,
+        global_step=policy.progress.global_step,
+        episodes=episodes,
+        greedy=greedy,
+        seed=seed,
+        mean_return=fmean(returns),
+        interval=_interval(returns),
+        human_normalised=human_normalised(env.env_id, fmean(returns)),
+        mean_length=fmean(game.length for game in games),
+        returns=returns,
+        info=mean_info(game.info for game in games),
+        cut_episodes=sum(game.length == limit for game in games),
+        max_steps=limit,
+    )
 
 
-def describe(result: dict[str, Any]) -> str:
-    words = [f"Mean return {result['mean_return']:,.2f}"]
-    if result["interval"]:
-        words.append("(95% interval {:,.2f} to {:,.2f})".format(*result["interval"]))
-    actions = "greedy" if result["greedy"] else "sampled"
-    words.append(f"over {result['episodes']} episodes of {result['env_id']}, with {actions} actions,")
-    words.append(f"after {result['global_step']:,} steps.")
-    if result["human_normalised"] is not None:
-        words.append(f"Human-normalised: {result['human_normalised']:.2f}.")
-    return " ".join(words)
-
-
-def _play_on(player: Player, debts: Sequence[int], max_steps: int) -> bool:
+def _play_on(player: Player, quotas: list[int]) -> bool:
     step = player.observe()
-    if all(len(games) >= debt for games, debt in zip(player.games, debts, strict=True)):
+    if all(len(games) >= quota for games, quota in zip(player.games, quotas, strict=True)):
         return False
-    if player.lengths.max() > max_steps:
-        raise UsageError(
-            f"an episode has not ended after {max_steps:,} steps; give it a time limit, or raise --max-steps"
-        )
     player.act(step)
     return True
 
 
-def _interval(returns: Sequence[float]) -> list[float] | None:
-    """Student's 95% interval for the mean."""
-    if len(returns) < 2:
+def _interval(returns: list[float]) -> list[float] | None:
+    from scipy.special import stdtrit  # Slow to import, and most runs score nothing.
+
+    if len(returns) < 2 or not np.isfinite(returns).all():
         return None
-    half = stdtrit(len(returns) - 1, 0.975) * np.std(returns, ddof=1) / len(returns) ** 0.5
-    return [float(np.mean(returns) - half), float(np.mean(returns) + half)]
+    half = float(stdtrit(len(returns) - 1, 0.975)) * stdev(returns) / len(returns) ** 0.5
+    return [fmean(returns) - half, fmean(returns) + half]

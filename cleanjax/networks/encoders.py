@@ -43,9 +43,20 @@ def smallest_image(network: str) -> int:
 
 def fold_image(network: str, image: Array) -> Array:
     """An `[N, H, W, C]` image as `network` takes it. Actors do this once, and learners never."""
+    return image if network == "mlp" else fold(image, *_folding(network))
+
+
+def unfold_image(network: str, folded: Array, image_shape: tuple[int, ...]) -> Array:
+    """The inverse of `fold_image`."""
     if network == "mlp":
-        return image
-    return fold(image, 2, padding=1) if network == "resnet" else fold(image, CONVOLUTIONS[network][0][2])
+        return folded
+    block, padding = _folding(network)
+    return unfold(folded, block)[:, padding : padding + image_shape[0], padding : padding + image_shape[1]]
+
+
+def _folding(network: str) -> tuple[int, int]:
+    """The side of the blocks, and the padding."""
+    return (2, 1) if network == "resnet" else (CONVOLUTIONS[network][0][2], 0)
 
 
 class Arithmetic(NamedTuple):
@@ -101,7 +112,8 @@ class Encoder(nn.Module):
         dtype = jnp.float32 if self.arithmetic.patches or settings.network == "mlp" else self.arithmetic.dtype
         if settings.network != "mlp":
             convolve = self._resnet if settings.network == "resnet" else self._convolutions
-            inputs |= {part.name: convolve(inputs[part.name], part.image_shape) for part in self.spaces.images}
+            images = [part for part in self.spaces.images if part.name in inputs]
+            inputs |= {part.name: convolve(inputs[part.name], part.image_shape) for part in images}
         x = jnp.concatenate([x.reshape(x.shape[0], math.prod(x.shape[1:])) for x in inputs.values()], -1, dtype)
         for size in settings.hiddens:
             x = nn.Dense(size, dtype=dtype, kernel_init=INITIALISERS[settings.weight_init])(x)

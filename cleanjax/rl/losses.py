@@ -53,7 +53,7 @@ def follow_kl(value: float, kl: float, target: float, *, too_high: float, too_lo
 
 
 def adapt_rate_scale(scale: float, kl: float, target: float | None) -> float:
-    """The learning rate's multiplier, from 0.01 to 10, after an update whose mean KL was `kl`."""
+    """The learning rate's multiplier, from 0.01 to 10, after an update that moved the policy by `kl`."""
     if target is None:
         return 1.0
     return min(max(follow_kl(scale, kl, target, too_high=1 / 1.5, too_low=1.5), 0.01), 10.0)

@@ -5,26 +5,27 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
-from statistics import fmean
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from cleanjax.actors import episodes
+from cleanjax.actors.env_thread import EnvThread
+from cleanjax.actors.episodes import Balance
+from cleanjax.actors.threads import Assignment, Outcome
 from cleanjax.config.schedules import scheduled
 from cleanjax.config.settings import Settings
-from cleanjax.envs.batch import EnvSpec
 from cleanjax.errors import RunError
 from cleanjax.hardware import cluster
-from cleanjax.hardware.layout import Layout
-from cleanjax.networks.agent import Agent
-from cleanjax.rl.state import Policy, State
-from cleanjax.run.display import Display
+from cleanjax.hardware.placement import Placement
+from cleanjax.rl.state import State
+from cleanjax.run import tally
+from cleanjax.run.configure import Plan
+from cleanjax.run.display import Display, View
+from cleanjax.run.journal import Journal
+from cleanjax.run.request import Request, Update
+from cleanjax.run.start import Start
 from cleanjax.run.watchdog import Watchdog
-from cleanjax.storage import checkpoints
-from cleanjax.storage.progress import Progress
-from cleanjax.storage.recorder import Recorder
+from cleanjax.storage.metrics import Point, log_point
+from cleanjax.storage.progress import Progress, Snapshot
 
 S = TypeVar("S", bound=Settings)
 
@@ -32,15 +33,6 @@ S = TypeVar("S", bound=Settings)
 OVERTIME_SECONDS = 10.0
 # Peers get this long for their first update, which compiles.
 FIRST_UPDATE_SECONDS = 1800.0
-# What the processes tell each other after each update.
-REPORT = np.dtype(
-    [
-        ("signal", np.int64),
-        ("seconds", np.float64),
-        ("ended", np.int64),
-        ("newest", episodes.EPISODE, episodes.WINDOW),
-    ]
-)
 
 
 class Stop(BaseException):
@@ -48,83 +40,40 @@ class Stop(BaseException):
 
 
 class Run(Generic[S]):
+    """A script uses `args`, `agent`, `progress`, `updates`, `coefficients` and `record`."""
+
     def __init__(
         self,
-        args: S,
-        env: EnvSpec,
-        layout: Layout,
-        agent: Agent,
-        display: Display,
+        plan: Plan[S],
+        request: Request,
+        start: Start,
+        journal: Journal | None,
         watchdog: Watchdog,
-        started: float,
+        display: Display,
     ) -> None:
-        self.args, self.env, self.layout, self.agent = args, env, layout, agent
-        self.display, self.watchdog = display, watchdog
-        self.recorder: Recorder | None = None
-        self.last_update = args.total_timesteps // layout.batch_size
-        self.completed: tuple[State, Progress] | None = None
-        """The newest whole state. None until training starts."""
-        self.progress = Progress()
+        self.args, self.agent, self.progress = plan.args, plan.agent, start.progress
+        self.request, self.placement = request, Placement(plan.layout)
         self.status: str | None = None
         self.signal = 0
-        self.phase = "starting"
+        """The one that stopped this process, or another of the run."""
+        self.completed: tuple[State, Progress] | None = None
+        """The newest whole state, from when the script has made its first."""
         self.cleanup = ExitStack()
-        self._started = started
-        self._stored: dict[str, np.ndarray] = {}
-        self._first_update_done: Progress | None = None
-        self._unlogged: dict[str, float] | None = None
-        self._arrival: tuple[list[np.ndarray], dict[str, float], float] = ([], {}, 0.0)
-
-    @property
-    def folder(self) -> Path | None:
-        """None on every process but the first."""
-        return self.recorder.folder.path if self.recorder else None
-
-    @property
-    def wall_seconds(self) -> float:
-        return time.monotonic() - self._started
-
-    @property
-    def sps(self) -> float | None:
-        """Steps per second since this process's first update, which compiles."""
-        first, now = self._first_update_done, self.progress
-        if first is None or first.update == now.update:
-            return None
-        return (now.global_step - first.global_step) / (now.wall_seconds - first.wall_seconds)
-
-    def find_start(self) -> None:
-        start = cluster.from_first(lambda: self.recorder and self.recorder.find_start())
-        self._stored = start.get("arrays", {})
-        if "progress" in start:
-            self.progress = Progress(**start["progress"])
-            self._started -= self.progress.wall_seconds
-            self.status = self._stop_reason(signal=0)
-            if self.status:
-                self.last_update = self.progress.update
-            else:
-                self.display.say(f"Resuming after update {self.progress.update}, step {self.progress.global_step:,}")
-
-    def restore(self, fresh: State, extras: Callable[[Policy], dict[str, Any]]) -> State:
-        """The checkpoint's state, or a new one: with the policy and optimiser of `--init-from`, if given."""
-        stored, self._stored = self._stored, {}
-        if stored and not self.progress.update:
-            fresh = checkpoints.fill(fresh, stored)
-        state = fresh.with_extras(**extras(fresh.policy))
-        if self.progress.update:
-            state = checkpoints.fill(state, stored)
-        elif self.layout.processes > 1:
-            # Different hardware may round the initialisation differently.
-            state = checkpoints.fill(state, cluster.from_first(lambda: checkpoints.named_arrays(state)))
-        if self.status is None:
-            if self.recorder:
-                self.recorder.begin(self.progress, self.agent)
-            self.completed = state, self.progress
-        return state
+        self._plan, self._start, self._journal, self._watchdog, self._display = plan, start, journal, watchdog, display
+        self._started = plan.started - start.progress.wall_seconds
+        self._phase, self._callback_says_stop = "starting", False
+        self._first_update: Progress | None = None
+        self._outcome, self._arrived = Outcome([], Balance(), {}), 0.0
 
     def updates(self) -> Iterator[int]:
         """Counts from 1, or from where the run stopped, until a stop condition holds."""
-        if self.layout.processes > 1:
-            self.watchdog.peer_timeout = max(FIRST_UPDATE_SECONDS, self.args.stall_timeout)
+        if self.status is None:
+            self._display.say(self.placement.summary())
+            self._display.show(self._view)
+            self._expect_peers(max(FIRST_UPDATE_SECONDS, self.args.stall_timeout))
+            if self._target_needs_evaluation:
+                self.await_evaluation()
+                self.status = self._stop_reason(tally.Wishes())
         while self.status is None:
             update = self.progress.update + 1
             yield update
@@ -133,98 +82,148 @@ class Run(Generic[S]):
 
     def coefficients(self, rate_scale: float = 1.0) -> dict[str, float]:
         """The learning rate and entropy coefficient of the update under way."""
-        coefs = scheduled(self.args, self.progress.update, self.layout.batch_size)
+        coefs = scheduled(self.args, self.progress.update, self._plan.layout.batch_size)
         return coefs | {"learning_rate": coefs["learning_rate"] * rate_scale}
-
-    def on_exit(self, callback: Callable[[], None]) -> None:
-        self.cleanup.callback(callback)
-
-    def check(self, phase: str, advanced: bool = True) -> None:
-        """Called often within an update: shows what is going on, and gives the update up if need be."""
-        self.phase = phase
-        self.watchdog.learner_steps += advanced
-        if self.watchdog.error is not None:
-            raise Stop
-        # Several processes can stop only together, between updates.
-        if self.layout.processes == 1:
-            limit = (self.args.train_for_seconds or math.inf) + OVERTIME_SECONDS
-            if self.signal or self.wall_seconds > limit:
-                self.status = "interrupted" if self.signal else "time_limit"
-                raise Stop
-
-    def rollout_arrived(self, ended: list[np.ndarray], seconds: dict[str, float]) -> None:
-        self._arrival = ended, seconds, time.perf_counter()
-        self.phase = "learning" if self._first_update_done else "compiling"
 
     def record(self, state: State, coefs: dict[str, float], metrics: dict[str, float]) -> None:
         """Ends an update: checks it, logs it, saves it if that is due, and decides whether to go on."""
-        ended, seconds, arrived = self._arrival
-        seconds = seconds | {"training_time": time.perf_counter() - arrived}
+        (ended, balance, seconds), journal, before = self._outcome, self._journal, self.progress
+        self._outcome = self._outcome._replace(episodes=[])
+        seconds = seconds | {"training_time": time.perf_counter() - self._arrived}
+        metrics = {name: value if isinstance(value, int) else float(value) for name, value in metrics.items()}
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-            raise RunError(f"{', '.join(broken)}: NaN or infinite in update {self.progress.update + 1}")
+            raise RunError(f"{', '.join(broken)}: NaN or infinite in update {before.update + 1}")
 
-        signal = self._advance(ended)
-        self.completed = state, self.progress
-        self._first_update_done = self._first_update_done or self.progress
-        self.status = self._stop_reason(signal)
-        if self.layout.processes > 1:
-            self.watchdog.peer_timeout = self.args.stall_timeout
-        if self.recorder:
-            self._unlogged = self._log_point(coefs, metrics, seconds)
-            if self.progress.update % self.args.log_frequency == 0 or self.sps is None:
-                self.flush_log()
-            self.recorder.save_if_due(state, self.progress)
-
-    def flush_log(self) -> None:
-        point, self._unlogged = self._unlogged, None
-        if self.recorder and point:
-            self.recorder.log(point)
-
-    def final_progress(self) -> Progress:
-        assert self.completed is not None
-        return replace(self.completed[1], wall_seconds=self.wall_seconds)
-
-    def _advance(self, ended: list[np.ndarray]) -> int:
-        """Counts the update with every process's episodes. Returns the signal that any of them has met."""
-        report, newest = np.zeros((), REPORT), episodes.newest(ended)
-        report["signal"], report["seconds"], report["ended"] = (
-            self.signal,
-            self.wall_seconds,
-            sum(map(len, ended)),
+        wishes = tally.Wishes(self.request.signals.received, self._callback_says_stop)
+        progress, wishes = tally.advance(
+            before, self._plan.layout.batch_size, self.wall_seconds, ended, balance, wishes
         )
-        report["newest"][: len(newest)] = newest
-        reports = cluster.gather(report)
-        newest = episodes.newest([each["newest"][: each["ended"]] for each in reports])
-        steps, seconds = self.layout.batch_size, float(reports["seconds"].max())
-        self.progress = self.progress.after_update(steps, seconds, int(reports["ended"].sum()), newest)
-        signal = int(reports["signal"].max())
-        self.signal = self.signal or signal
-        return signal
+        self._complete(state, self._timed(progress))
+        self._expect_peers(self.args.stall_timeout)
+        point, every = log_point(self.progress, charts=coefs, losses=metrics, stats=seconds), self.args.eval_every
+        evaluates = every is not None and progress.global_step // every > before.global_step // every
+        if journal:
+            # The last point is logged before its checkpoint exists, so that no kill comes between them.
+            must_log = evaluates or self.progress.sps is None or self._stop_reason(wishes) is not None
+            journal.add_update(Snapshot(self.progress, state.policy), point, must_log)
+            self._complete(state, journal.with_evaluation(self.progress))
+        if evaluates:
+            self.evaluate(wait=self._target_needs_evaluation)
 
-    def _stop_reason(self, signal: int) -> str | None:
-        """From what all processes agree on, so that they stop at the same update."""
-        if self.progress.reached(self.args.target_return):
-            return "target_reached"
-        if self.progress.update >= self.last_update:
-            return "completed"
-        if self.progress.wall_seconds >= (self.args.train_for_seconds or math.inf):
-            return "time_limit"
-        return "interrupted" if signal else None
+        self._call_back(state, point)
+        if self._plan.layout.processes == 1:
+            wishes = wishes._replace(by_callback=self._callback_says_stop)
+        self.signal, self.status = wishes.signal, self._stop_reason(wishes)
+        if journal and self.status is None:
+            journal.recorder.save_if_due(partial(journal.keepsake, state, self.progress))
 
-    def _log_point(
-        self, coefs: dict[str, float], metrics: dict[str, float], seconds: dict[str, float]
-    ) -> dict[str, float]:
-        progress = self.progress
-        point = {
-            "global_step": progress.global_step,
-            "update": progress.update,
-            "wall_seconds": round(progress.wall_seconds, 4),
-            "charts/SPS": self.sps or progress.global_step / progress.wall_seconds,
-            "charts/episodes": progress.episodes,
-        }
-        if progress.episodic_return is not None:
-            point["charts/avg_episodic_return"] = progress.episodic_return
-            point["charts/avg_episodic_length"] = fmean(progress.lengths)
-        for group, values in (("charts", coefs), ("losses", metrics), ("stats", seconds)):
-            point |= {name if "/" in name else f"{group}/{name}": value for name, value in values.items()}
-        return point
+    # What the learner and the actors need.
+
+    @property
+    def updates_done(self) -> int:
+        return self.progress.update
+
+    @property
+    def updates_left(self) -> int:
+        return 0 if self.status else self._plan.last_update - self.progress.update
+
+    def restore(self, fresh: State, extras: Callable[..., dict[str, Any]]) -> State:
+        state = self._start.restore(fresh, extras)
+        self.status = self._start.status
+        self._complete(state, self.progress)
+        if self._journal and (evaluator := self._journal.evaluator):
+            self.supervise(evaluator)
+            if self._start.unscored:
+                evaluator.submit(self._start.unscored)
+        return state
+
+    def assignment(self) -> Assignment:
+        layout, actors, learners = self.placement.settled()
+        return Assignment(self._plan.env, self.agent, layout, actors, learners, self._start.progress.update)
+
+    def shares_devices(self) -> bool:
+        return self.placement.is_shared
+
+    def supervise(self, thread: EnvThread) -> None:
+        self._watchdog.threads.append(thread)
+        thread.start()
+
+    def fail(self, error: BaseException) -> None:
+        self._watchdog.fail(error)
+
+    def heartbeat(self, phase: str, advanced: bool = True) -> None:
+        """Called often within an update: shows what is going on, and gives the update up if need be."""
+        self._phase = phase
+        self._watchdog.heartbeats += advanced
+        if self._watchdog.error is not None:
+            raise Stop
+        # Several processes can stop only together, between updates.
+        if self._plan.layout.processes == 1 and self.status is None:
+            self.signal = self.request.signals.received
+            if self.signal or self.wall_seconds > (self.args.train_for_seconds or math.inf) + OVERTIME_SECONDS:
+                self.status = "interrupted" if self.signal else "time_limit"
+                raise Stop
+
+    def rollout_arrived(self, outcome: Outcome) -> None:
+        self._outcome = outcome._replace(episodes=self._outcome.episodes + outcome.episodes)
+        self._arrived, self._phase = time.perf_counter(), "learning" if self._first_update else "compiling"
+
+    # What the run's ending needs too.
+
+    @property
+    def wall_seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def evaluate(self, wait: bool) -> None:
+        """Starts scoring the newest policy, once the one before has its score."""
+        self.await_evaluation()
+        evaluator, progress = self._journal and self._journal.evaluator, self.progress
+        if evaluator and self.completed and progress.evaluated_update != progress.update:
+            evaluator.submit(Snapshot(progress, self.completed[0].policy))
+        if wait:
+            self.await_evaluation()
+
+    def await_evaluation(self) -> None:
+        """Process 0 keeps telling the others that it is busy, so that they do not take it for stuck."""
+        journal, busy = self._journal, True
+        while busy and self.completed:
+            progress = journal.with_evaluation(self.progress, timeout=0.1) if journal else self.progress
+            scored = {"eval_return": progress.eval_return, "evaluated_update": progress.evaluated_update}
+            news: dict[str, Any] = scored | {"busy": bool(journal and journal.is_evaluating)}
+            # Once the run has ended, the others have left.
+            news = dict(cluster.exchange(news)[0]) if self.status is None else news
+            busy = news.pop("busy")
+            self._complete(self.completed[0], replace(progress, **news))
+            if busy:
+                self.heartbeat("evaluating")
+
+    @property
+    def _target_needs_evaluation(self) -> bool:
+        """Training then waits for each score, so that it ends with the very policy that reached the target."""
+        return self.args.eval_every is not None and self.args.target_return is not None
+
+    def _complete(self, state: State, progress: Progress) -> None:
+        self.completed, self.progress = (state, progress), progress
+
+    def _timed(self, progress: Progress) -> Progress:
+        """Speed is counted from this process's first update, which compiles."""
+        first = self._first_update = self._first_update or progress
+        steps, seconds = progress.global_step - first.global_step, progress.wall_seconds - first.wall_seconds
+        return replace(progress, sps=steps / seconds if steps else None)
+
+    def _stop_reason(self, wishes: tally.Wishes) -> str | None:
+        return tally.stop_reason(self.args, self.progress, self._plan.last_update, wishes)
+
+    def _call_back(self, state: State, point: Point) -> None:
+        if callback := self.request.callback:
+            progress, metrics = self.progress, point | (self._journal.evaluation if self._journal else {})
+            policy = partial(self._start.policy_of, Snapshot(progress, state.policy))
+            answer = callback(Update(progress.update, progress.global_step, metrics, policy))
+            self._callback_says_stop |= answer is not None and not answer
+
+    def _expect_peers(self, timeout: float) -> None:
+        if self._plan.layout.processes > 1:
+            self._watchdog.peer_timeout = timeout
+
+    def _view(self) -> View:
+        return View(self.progress, self._plan.last_update * self._plan.layout.batch_size, self._phase)

@@ -6,21 +6,25 @@ One is written under a temporary name and renamed when it is whole. Nothing in i
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from cleanjax.atomic_files import sync, write_json
-from cleanjax.errors import RunError, UsageError
-from cleanjax.storage.folder import FORMAT_VERSION, check_format
-from cleanjax.storage.progress import Progress
+from cleanjax.errors import RunError
+from cleanjax.storage.arrays import named_arrays
+from cleanjax.storage.formats import FORMAT_VERSION, check_format, migrate_arrays
+from cleanjax.storage.progress import Progress, Rank, Snapshot
 
 KEEP_NEWEST = 3
 MANIFEST = "manifest.json"
+BEST, EVALUATING = "best-", "evaluating."
 
 
 class DamagedCheckpoint(RunError):
@@ -30,109 +34,70 @@ class DamagedCheckpoint(RunError):
 class Checkpoint(NamedTuple):
     progress: Progress
     arrays: dict[str, np.ndarray]
+    evaluating: Snapshot | None
+    """A policy whose evaluation had not ended."""
 
 
-def named(tree: Any) -> dict[str, Any]:
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+class Manifest(NamedTuple):
+    version: int
+    progress: Progress
+    digests: dict[str, str]
+    rank: Rank | None
+    evaluating: Progress | None
 
 
-def named_arrays(tree: Any) -> dict[str, np.ndarray]:
-    return {name: np.asarray(leaf) for name, leaf in named(tree).items()}
+def listed(run_dir: Path, prefix: str = "") -> list[Path]:
+    """The checkpoints that a run can resume from, oldest first. Each is named for its update."""
+    paths = (path for path in (run_dir / "checkpoints").glob(f"{prefix}*") if path.name[len(prefix) :].isdecimal())
+    return sorted(paths, key=lambda path: int(path.name[len(prefix) :]))
 
 
-def fill(template: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The inverse of `named_arrays`. Where the template has a Python number, so has the result."""
-
-    def stored(path: jax.tree_util.KeyPath, leaf: Any) -> Any:
-        name = _name(path)
-        if name not in arrays:
-            raise UsageError(f"the checkpoint has no {name}: its network, normalisers or optimiser differ")
-        if arrays[name].shape != np.shape(leaf):
-            raise UsageError(f"the checkpoint's {name} has shape {arrays[name].shape}, not {np.shape(leaf)}")
-        return arrays[name].item() if np.isscalar(leaf) else arrays[name]
-
-    return jax.tree.map_with_path(stored, template)
+def best(run_dir: Path) -> tuple[Rank, Path] | None:
+    ranked = []
+    for path in (*listed(run_dir), *listed(run_dir, BEST)):
+        with suppress(DamagedCheckpoint):
+            if rank := _read_manifest(path).rank:
+                ranked.append((rank, path))
+    return max(reversed(ranked), key=lambda each: each[0], default=None)
 
 
-def params_sha256(params: Any) -> str:
-    digest = hashlib.sha256()
-    for _, array in sorted(named_arrays(params).items()):
-        digest.update(array.tobytes())
-    return digest.hexdigest()
+def save(run_dir: Path, state: Any, progress: Progress, evaluating: Snapshot | None = None) -> None:
+    arrays, notes = named_arrays(state), {}
+    if evaluating:
+        arrays |= {EVALUATING + name: array for name, array in _policy_arrays(evaluating).items()}
+        notes = {"evaluating": asdict(evaluating.progress)}
+    _write(run_dir / "checkpoints" / str(progress.update), arrays, progress, notes)
+    _prune(run_dir)
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".").replace("/", ".")
+def save_best(run_dir: Path, snapshot: Snapshot, rank: Rank) -> None:
+    """The policy alone, so it can be scored and exported, but not resumed."""
+    path = run_dir / "checkpoints" / f"{BEST}{snapshot.progress.update}"
+    _write(path, _policy_arrays(snapshot), snapshot.progress, {"rank": rank._asdict()})
+    _prune(run_dir)
 
 
-def listed(run_dir: Path) -> list[Path]:
-    """The folder's checkpoints, oldest first. Each is named for its update."""
-    paths = (path for path in (run_dir / "checkpoints").glob("*") if path.name.isdecimal())
-    return sorted(paths, key=lambda path: int(path.name))
-
-
-def best(run_dir: Path) -> Path | None:
-    """The one that was saved at the highest mean return; the newest of equals."""
-    scored = []
-    for path in listed(run_dir):
-        try:
-            progress = _read_manifest(path)[0]
-        except DamagedCheckpoint:
-            continue
-        if progress.episodic_return is not None:
-            scored.append((progress.episodic_return, progress.update, path))
-    return max(scored)[2] if scored else None
-
-
-def save(run_dir: Path, state: Any, progress: Progress) -> None:
-    final = run_dir / "checkpoints" / str(progress.update)
-    if final.exists():
-        return
-    arrays = named_arrays(state)
-    for name, array in arrays.items():
-        if not np.isfinite(array).all():
-            raise RunError(f"{name} is NaN or infinite after update {progress.update}")
-    temporary = final.with_name(f"tmp-{final.name}")
-    try:
-        for leftover in final.parent.glob("tmp-*"):
-            shutil.rmtree(leftover)
-        temporary.mkdir(parents=True)
-        # Orbax meets a full disk with pages of tracebacks from threads that outlive it, so try the room first.
-        (temporary / MANIFEST).write_bytes(bytes(sum(array.nbytes for array in arrays.values())))
-        _checkpointer().save(temporary / "state", arrays)
-        # Its marker names the absolute path, which should not travel with a shared checkpoint.
-        (temporary / "state" / "commit_success.txt").write_bytes(b"")
-        manifest = {"format_version": FORMAT_VERSION, "progress": asdict(progress)}
-        write_json(temporary / MANIFEST, manifest | {"sha256": _digests(temporary, durable=True)})
-        temporary.rename(final)
-        sync(final.parent)
-    except Exception as error:
-        shutil.rmtree(temporary, ignore_errors=True)
-        raise RunError(f"could not write {final}: {error}") from error
-    keep = {*listed(run_dir)[-KEEP_NEWEST:], best(run_dir)}
-    for path in listed(run_dir):
-        if path not in keep:
-            # Renamed first, so that nobody finds half of it under its name.
-            shutil.rmtree(path.rename(path.with_name(f"tmp-old-{path.name}")))
-
-
-def load(path: Path) -> Checkpoint:
-    progress, digests = _read_manifest(path)
+def load(path: Path, as_format: int = FORMAT_VERSION) -> Checkpoint:
+    manifest = _read_manifest(path)
     try:
         found = _digests(path)
-        if wrong := [name for name, digest in digests.items() if found.get(name) != digest]:
+        if wrong := [name for name, digest in manifest.digests.items() if found.get(name) != digest]:
             raise ValueError(f"{wrong[0]} is missing or has changed")
-        return Checkpoint(progress, _checkpointer().restore((path / "state").absolute()))
+        arrays = migrate_arrays(_with_orbax("restore", path), manifest.version, as_format)
     except (OSError, ValueError) as error:
         raise DamagedCheckpoint(f"{path} is damaged: {error}") from None
+    waiting = {name.removeprefix(EVALUATING): arrays.pop(name) for name in list(arrays) if name.startswith(EVALUATING)}
+    return Checkpoint(
+        manifest.progress, arrays, Snapshot(manifest.evaluating, waiting) if manifest.evaluating else None
+    )
 
 
-def load_newest(run_dir: Path, warn: Callable[[str], None]) -> Checkpoint | None:
+def load_newest(run_dir: Path, warn: Callable[[str], None], as_format: int = FORMAT_VERSION) -> Checkpoint | None:
     """The newest whole checkpoint; None only if the folder has none at all."""
     paths = listed(run_dir)
     for path in reversed(paths):
         try:
-            return load(path)
+            return load(path, as_format)
         except DamagedCheckpoint as error:
             warn(f"warning: {error}")
     if paths:
@@ -149,11 +114,56 @@ def set_aside_after(run_dir: Path, update: int) -> None:
             path.rename(damaged)
 
 
-def _read_manifest(path: Path) -> tuple[Progress, dict[str, str]]:
+def _policy_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
+    return named_arrays({"policy": snapshot.policy})
+
+
+def _write(final: Path, arrays: dict[str, np.ndarray], progress: Progress, notes: dict[str, Any]) -> None:
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise RunError(f"{name} is NaN or infinite after update {progress.update}")
+    temporary = final.with_name(f"tmp-{final.name}")
     try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-        check_format(manifest["format_version"], path)
-        return Progress(**manifest["progress"]), manifest["sha256"]
+        for leftover in final.parent.glob("tmp-*"):
+            shutil.rmtree(leftover)
+        temporary.mkdir(parents=True)
+        # Orbax meets a full disk with pages of tracebacks from threads that outlive it, so try the room first.
+        (temporary / MANIFEST).write_bytes(bytes(sum(array.nbytes for array in arrays.values())))
+        _with_orbax("save", temporary, arrays)
+        # Its marker names the absolute path, which should not travel with a shared checkpoint.
+        (temporary / "state" / "commit_success.txt").write_bytes(b"")
+        manifest = {"format_version": FORMAT_VERSION, "progress": asdict(progress), **notes}
+        write_json(temporary / MANIFEST, manifest | {"sha256": _digests(temporary, durable=True)})
+        if final.exists():
+            _remove(final)
+        temporary.rename(final)
+        sync(final.parent)
+    except Exception as error:
+        shutil.rmtree(temporary, ignore_errors=True)
+        raise RunError(f"could not write {final}: {error}") from error
+
+
+def _prune(run_dir: Path) -> None:
+    keep = {*listed(run_dir)[-KEEP_NEWEST:], *(best(run_dir) or ())[1:]}
+    for path in {*listed(run_dir), *listed(run_dir, BEST)} - keep:
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    # Renamed first, so that nobody finds half of it under its name.
+    shutil.rmtree(path.rename(path.with_name(f"tmp-old-{path.name}")))
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        stored = json.loads((path / MANIFEST).read_bytes())
+        check_format(version := stored["format_version"], path)
+        progress, rank = Progress(**stored["progress"]), stored.get("rank") and Rank(**stored["rank"])
+        # Format 1 had no separate best: it kept the checkpoint with the highest return.
+        if version == 1 and progress.episodic_return is not None:
+            rank = Rank(False, progress.episodic_return)
+        evaluating = stored.get("evaluating") and Progress(**stored["evaluating"])
+        return Manifest(version, progress, stored["sha256"], rank, evaluating)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpoint(f"{path} is damaged: cannot read {MANIFEST} ({error})") from None
 
@@ -168,9 +178,20 @@ def _digests(folder: Path, durable: bool = False) -> dict[str, str]:
     return digests
 
 
-def _checkpointer() -> Any:
-    """One that waits for no other process. Orbax is slow to import, and a run's start does not need it."""
+def _with_orbax(method: str, checkpoint: Path, *arguments: Any) -> Any:
+    """Orbax is slow to import, and a run's start does not need it."""
     import orbax.checkpoint as ocp
 
     alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+    orbax = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+    # In a thread of its own, it leaves a notebook's event loop alone.
+    with _plain_name_for(checkpoint) as plain, ThreadPoolExecutor(1) as thread:
+        return thread.submit(getattr(orbax, method), plain / "state", *arguments).result()
+
+
+@contextmanager
+def _plain_name_for(folder: Path) -> Iterator[Path]:
+    """Orbax reads a path as a URL, in which a backslash or a byte that is not UTF-8 means something else."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "checkpoint")).symlink_to(folder.absolute())
+        yield link

@@ -1,11 +1,10 @@
 """How far a run has come: the part of a checkpoint that is not arrays."""
 
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from statistics import fmean
-
-import numpy as np
-
-from cleanjax.actors.episodes import WINDOW
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -13,24 +12,42 @@ class Progress:
     update: int = 0
     global_step: int = 0
     wall_seconds: float = 0.0
+    sps: float | None = None
     episodes: int = 0
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
+    infos: list[dict[str, float]] = field(default_factory=list)
+    """These three lists are of the last 100 episodes to end."""
+    balanced_return: float | None = None
+    """The mean over all environments of each one's last few episodes since the run started or resumed."""
+    settled: bool = False
+    """Whether `balanced_return` rests on at least 100 episodes."""
+    eval_return: float | None = None
+    evaluated_update: int = 0
 
     @property
     def episodic_return(self) -> float | None:
         return fmean(self.returns) if self.returns else None
 
-    def reached(self, target: float | None) -> bool:
-        return target is not None and len(self.returns) == WINDOW and fmean(self.returns) >= target
 
-    def after_update(self, steps: int, wall_seconds: float, ended: int, newest: np.ndarray) -> "Progress":
-        return replace(
-            self,
-            update=self.update + 1,
-            global_step=self.global_step + steps,
-            wall_seconds=wall_seconds,
-            episodes=self.episodes + ended,
-            returns=(self.returns + newest["score"].tolist())[-WINDOW:],
-            lengths=(self.lengths + newest["length"].tolist())[-WINDOW:],
-        )
+class Snapshot(NamedTuple):
+    """A `Policy`, or its named arrays, as it was after some update."""
+
+    progress: Progress
+    policy: Any
+
+
+class Rank(NamedTuple):
+    """Orders policies. Any score from an evaluation counts for more than one from training."""
+
+    evaluated: bool
+    score: float
+
+
+def mean_info(infos: Iterable[dict[str, float]]) -> dict[str, float]:
+    """Each name's mean over the episodes that have it."""
+    values = defaultdict(list)
+    for info in infos:
+        for name, value in info.items():
+            values[name].append(value)
+    return {name: fmean(each) for name, each in values.items()}

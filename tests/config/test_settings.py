@@ -1,26 +1,26 @@
 """Flags as people type them, defaults, and refusals."""
 
-import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import ALGORITHMS, TINY, exit_status, launch, script
+from support import ALGORITHMS, TINY, exit_status, launch, planned, script
 
 from cleanjax import presets
-from cleanjax.cli.flags import PEER_FLAGS, parse_flags
+from cleanjax.cli.flags import parse_flags
+from cleanjax.config.defaults import script_defaults
+from cleanjax.config.peer_names import PEER_FLAGS
 from cleanjax.config.schedules import scheduled
-from cleanjax.hardware import cluster, devices
+from cleanjax.hardware import devices
 from cleanjax.ppo_impala_atari import Args
-from cleanjax.run.configure import configure
 
 pytestmark = pytest.mark.usefixtures("here")
 
 
 def resolved(algorithm, flags):
-    return configure(script(algorithm).Args, algorithm, shlex.split(flags))[0]
+    return planned(algorithm, flags).args
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,9 @@ def test_values_as_people_type_them(spellings, name, value):
         ("--run-dir gs://bucket/run", ["not the URL"]),
         ("Pong-v5 --env-kwargs sticky", ["--env-id Pong-v5", "key=value"]),
         (
-            "--env-id Breakuot-v5 --num-envs 10 --learner-device-ids 0 1 9 --num-steps 30 "
+            "--env-id Breakuot-v5 --num-envs 10 --learner-device-ids 0 1 99 --num-steps 30 "
             "--total-timesteps 5 --gamma 2",
-            ["try Breakout-v5", "try 9 or 12", "try 28 or 32", "at least 300", "no device 9", "from 0 to 1"],
+            ["try Breakout-v5", "try 9 or 12", "try 28 or 32", "at least 300", "no device 99", "from 0 to 1"],
         ),
         ("--num-envs 0 --learner-device-ids 1 1 --hiddens -4", ["--num-envs must", "different ids", "--hiddens must"]),
         ("--num-envs 100000 --num-steps 1024 --total-timesteps 1e9", ["GB are free; lower --num-envs"]),
@@ -141,11 +141,13 @@ def test_every_default_is_a_flag_and_every_preset_is_valid_and_cited(algorithm):
     tasks = {"atari": "Pong-v5", "mujoco": "Hopper-v4", "classic": "CartPole-v1"}
     flags = script(algorithm).Args.__dataclass_fields__.keys()
     for family in {*presets.read("families")["families"], *presets.read(algorithm)["families"]}:
-        assert presets.defaults(algorithm, family).keys() <= flags
+        names = {name for layer in presets.family_layers(algorithm, family) for name in layer}
+        assert names <= flags
+        assert not names & script_defaults(script(algorithm).Args).keys(), "the script hides a family default"
     for name, preset in presets.named(algorithm).items():
         assert preset["source"] and preset["differences"]
         for family in preset.get("families", tasks):
-            assert presets.defaults(algorithm, family, name).keys() <= flags
+            assert all(layer.keys() <= flags for layer in presets.preset_layers(algorithm, name, family))
             assert resolved(algorithm, f"--env-id {tasks[family]} --preset {name}").preset == name
 
 
@@ -169,26 +171,6 @@ def test_stepwise_and_shared_schedules():
     assert scheduled(later, 5, 10)["learning_rate"] == pytest.approx(1 - 250 / 400)
 
 
-def test_the_users_own_variables_are_kept(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_deterministic_ops=false")
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.3")
-    devices.tune()
-    assert os.environ["XLA_FLAGS"] == "--xla_gpu_deterministic_ops=false --xla_cpu_prefer_vector_width=512"
-    assert os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] == "0.3"
-
-
-@pytest.mark.parametrize(
-    ("nodes", "first"), [("gpu[07-09,11],cpu1", "gpu07"), ("a1,b[2-3]", "a1"), ("r[1-2]n[3,5]", "r1n3")]
-)
-@pytest.mark.parametrize(("visible", "own"), [("0,1,2,3", [2, 3]), ("2,3", None)])
-def test_slurms_variables_give_the_membership(nodes, first, visible, own):
-    names = ("STEP_NODELIST", "JOB_ID", "NTASKS", "PROCID", "LOCALID")
-    environ = {f"SLURM_{name}": value for name, value in zip(names, (nodes, "7", "4", "3", "1"), strict=True)}
-    found = cluster.membership(Args(learner_device_ids=(1,)), environ | {"CUDA_VISIBLE_DEVICES": visible})
-    assert found["coordinator_bind_address"] == found["coordinator_address"] == f"{first}:61112"
-    assert (found["num_processes"], found["process_id"], found.get("local_device_ids")) == (4, 3, own)
-
-
 def test_the_package_and_its_help_do_not_import_jax():
-    code = "import sys, cleanjax.cli.console as command, cleanjax.envs.workers; command.main([]); print('jax' in sys.modules)"
+    code = "import sys, cleanjax.cli.console as c, cleanjax.envs.workers; c.main([]); print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")

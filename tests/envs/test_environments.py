@@ -9,10 +9,11 @@ import toy_envs
 from support import Folder, launch, train
 
 import cleanjax
-from cleanjax.actors.threads import Actors
 from cleanjax.envs.catalogue import describe, open_envs
 from cleanjax.errors import UsageError
 from cleanjax.networks.encoders import fold_image
+from cleanjax.rl.seeds import training_seeds
+from cleanjax.training import Actors
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -86,7 +87,7 @@ def test_atari_rollouts_hold_envpools_own_stacks_and_log_whole_unclipped_games(m
 
     env = describe("SpaceInvaders-v5", run.config["settings"]["env_kwargs"])
     scores, games, lives_lost = np.zeros(2), [], 0
-    with closing(open_envs(env, cleanjax.rl.seeds.training_seeds(1, range(2)))) as envs:
+    with closing(open_envs(env, training_seeds(1, range(2)))) as envs:
         step = envs.recv()
         for rollout in rollouts:
             stacks = []
@@ -100,7 +101,7 @@ def test_atari_rollouts_hold_envpools_own_stacks_and_log_whole_unclipped_games(m
                 scores[step.game_over] = 0
             expected = fold_image("small", np.concatenate(stacks).transpose(0, 2, 3, 1))
             np.testing.assert_array_equal(rollout.obs[0][0, :-1].reshape(expected.shape), expected)
-            assert rollout.reward.max() == 1
+            assert rollout.reward.max() >= 5
     assert lives_lost > 2 * len(games) > 0
     assert (run.summary["episodes"], run.summary["episodic_return"]) == (len(games), pytest.approx(np.mean(games)))
 

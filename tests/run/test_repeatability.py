@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from support import ALGORITHMS, TINY, largest_difference, train
 
-from cleanjax.actors.collector import Pool
-from cleanjax.actors.threads import Actors
-from cleanjax.learner.learner import Learner
+from cleanjax.actors.collector import Collector
+from cleanjax.training import Actors, Learner
 
 pytestmark = pytest.mark.usefixtures("here")
 FIVE_UPDATES = f"{TINY} --total-timesteps 320"
@@ -39,7 +38,7 @@ def test_every_layout_gives_the_same_parameters(algorithm, flags, layouts):
         assert other.summary["episodic_return"] == plain.summary["episodic_return"]
 
 
-def test_chunks_in_lanes_give_the_same_update_as_a_whole_minibatch():
+def test_chunks_in_threads_give_the_same_update_as_a_whole_minibatch():
     flags = "--env-id Pong-v5 --preset fast --precision float32 --optimizer rmsprop --num-envs 2 --num-steps 10"
     flags += " --num-minibatches 2 --total-timesteps 40"
     whole = train("ppo", flags)
@@ -48,12 +47,12 @@ def test_chunks_in_lanes_give_the_same_update_as_a_whole_minibatch():
     assert chunked.column("losses/grad_norm") == pytest.approx(whole.column("losses/grad_norm"), rel=1e-3)
 
 
-def test_sequences_in_lanes_give_the_same_update_as_one_scan(monkeypatch):
+def test_sequences_in_threads_give_the_same_update_as_one_scan(monkeypatch):
     flags = f"{FIVE_UPDATES} --recurrent lstm --recurrent-size 8 --recurrent-layers 2 --bptt-length 4"
     scanned = train("ppo", flags)
     # Three sequences to a chunk, so that the last of a minibatch is padded.
-    monkeypatch.setattr("cleanjax.learner.chunking.chunk_samples", lambda *_: 12)
-    assert 0 < largest_difference(scanned, train("ppo", flags, "lanes")) < 1e-4
+    monkeypatch.setattr("cleanjax.hardware.chunking.chunk_samples", lambda *_: 12)
+    assert 0 < largest_difference(scanned, train("ppo", flags, "chunks")) < 1e-4
 
 
 def test_accumulation_changes_neither_the_schedule_nor_the_result():
@@ -67,8 +66,8 @@ def test_accumulation_changes_neither_the_schedule_nor_the_result():
 def test_random_sleeps_in_the_actors_change_no_bit(monkeypatch):
     flags = f"{FIVE_UPDATES} --num-actor-threads 2"
     calm, other_seed = train("ppo", flags), train("ppo", f"{flags} --seed 2", "other")
-    step = Pool.step
-    monkeypatch.setattr(Pool, "step", lambda *args: (time.sleep(random.random() / 100), step(*args)))
+    step = Collector.step
+    monkeypatch.setattr(Collector, "step", lambda *args: (time.sleep(random.random() / 100), step(*args)))
     restless = train("ppo", flags, "restless")
     assert restless.summary["params_sha256"] == calm.summary["params_sha256"] != other_seed.summary["params_sha256"]
 
@@ -99,7 +98,7 @@ def test_what_an_ignored_step_holds_changes_nothing(algorithm, monkeypatch):
 @pytest.mark.parametrize(("flags", "lag"), [("", 1), ("--no-concurrency", 0)])
 def test_the_lag_is_exact_and_the_learner_reproduces_the_actors(flags, lag, monkeypatch):
     """With memory, and with episodes that end in the middle of rollouts."""
-    normalise, policies, gaps = Learner.normalise, [], []
+    normalise, policies, gaps, ended = Learner.normalise, [], [], []
 
     def spy(learner, state, rollout):
         policies.append(state.policy)
@@ -109,15 +108,18 @@ def test_the_lag_is_exact_and_the_learner_reproduces_the_actors(flags, lag, monk
         np.testing.assert_allclose(replays[0].value, rollout.value, atol=1e-4)
         gaps.append(float(np.abs(replays[1].value - rollout.value).max()))
 
-        memory, valid = np.abs(rollout.memory[0]).sum(-1), np.asarray(rollout.valid[0])
-        assert not memory[1:][~valid[:-1]].any(), "no state crosses episodes"
-        assert memory[1:][valid[:-1]].all(), "a final observation is valued with its episode's state"
+        carry, valid = np.abs(rollout.carry[0]).sum(-1), np.asarray(rollout.valid[0])[3::4]
+        assert carry.shape == (3, 8), "only what backpropagation starts from is stored"
+        assert not carry[1:][~valid].any(), "no state crosses episodes"
+        assert carry[1:][valid].all(), "a final observation is valued with its episode's state"
+        ended.append((~valid).any())
         return normalise(learner, state, rollout)
 
     monkeypatch.setattr(Learner, "normalise", spy)
     memory = "--recurrent lstm --recurrent-size 8 --recurrent-layers 2 --bptt-length 4"
     train("ppo", f"{FIVE_UPDATES} --env-kwargs max_episode_steps=5 {memory} {flags}")
     assert [gap > 1e-3 for gap in gaps] == [False] + [bool(lag)] * 4
+    assert any(ended)
 
 
 @pytest.mark.parametrize("learner", [0, 1], ids=["shared", "its own"])

@@ -5,7 +5,6 @@ import random
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +12,8 @@ from support import TESTS, TINY, Folder, at_update, exit_status, launch, script,
 
 import cleanjax
 from cleanjax.storage import checkpoints
-from cleanjax.storage.progress import Progress
+from cleanjax.storage.arrays import named_arrays
+from cleanjax.storage.progress import Progress, Rank, Snapshot
 from cleanjax.training import Learner
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -43,7 +43,7 @@ def test_resuming_restores_the_whole_state(monkeypatch):
     normalise, states = Learner.normalise, []
     monkeypatch.setattr(Learner, "normalise", lambda *args: states.append(args[1]) or normalise(*args))
     train("appo", f"{flags} --total-timesteps 256")
-    np.testing.assert_equal(checkpoints.named_arrays(states[0]), saved)
+    np.testing.assert_equal(named_arrays(states[0]), saved)
 
 
 def survives_kills(kills):
@@ -101,9 +101,10 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_never_to_a_fresh_s
 
 def test_the_newest_few_and_the_best_are_kept(here):
     for update, score in enumerate([1, 9, 2, 3, 4, 5], 1):
-        checkpoints.save(here, {"x": np.float32(update)}, Progress(update, returns=[score]))
-    assert [path.name for path in checkpoints.listed(here)] == ["2", "4", "5", "6"]
-    assert checkpoints.load(checkpoints.best(here)).arrays == {"x": 2}
+        checkpoints.save_best(here, Snapshot(Progress(update), np.float32(update)), Rank(False, score))
+        checkpoints.save(here, {"x": np.float32(update)}, Progress(update))
+    assert sorted(path.name for path in (here / "checkpoints").iterdir()) == ["4", "5", "6", "best-2"]
+    assert checkpoints.load(checkpoints.best(here)[1]).arrays == {"policy": 2}
 
 
 def test_a_finished_run_is_left_alone_extended_or_refused(capsys):
@@ -115,34 +116,12 @@ def test_a_finished_run_is_left_alone_extended_or_refused(capsys):
     assert exit_status(train, "ppo", f"{TEN_UPDATES} --total-timesteps 320") == 2
     assert exit_status(train, "ppo", f"{TEN_UPDATES} --gamma 0.9") == 2
     errors = capsys.readouterr().err
-    assert "give another --run-dir or --exp-name" in errors
+    assert "for a new, shorter run give another --run-dir" in errors
     assert "--gamma is 0.99 there and 0.9 here" in errors
     assert run.summary == summary
 
     assert train("ppo", f"{TEN_UPDATES} --total-timesteps 1280").summary["updates"] == 20
     assert run.config["changes"] == [{"after_update": 10, "what": "total_timesteps", "from": 640, "to": 1280}]
-
-
-def test_another_rate_or_an_edited_script_is_a_new_run(here, monkeypatch, capsys):
-    module, copy = script("ppo"), here / "mine.py"
-    copy.write_text(Path(module.__file__).read_text())
-    monkeypatch.setattr(module, "__file__", str(copy))
-
-    def folders_after(flags):
-        module.main(f"{TINY} --total-timesteps 128 {flags}".split())
-        return sorted((here / "runs").iterdir())
-
-    (first,) = folders_after("")
-    assert len(folders_after("--log-frequency 2")) == 1
-    assert len(folders_after("--learning-rate 0.01")) == 2
-
-    (first / "summary.json").unlink()
-    copy.write_text(copy.read_text() + "# An edit.\n")
-    assert len(folders_after("")) == 3
-    assert f"--allow-changed-code --run-dir {first.relative_to(here)}" in capsys.readouterr().out
-    assert exit_status(train, "ppo", f"{TINY} --total-timesteps 192", first) == 2
-    resumed = train("ppo", f"{TINY} --total-timesteps 192 --allow-changed-code", first)
-    assert resumed.config["changes"][0]["what"] == "code_hash"
 
 
 def test_init_from_takes_the_policy_and_moments_but_no_counter_or_coefficient(capsys):
@@ -158,7 +137,7 @@ def test_init_from_takes_the_policy_and_moments_but_no_counter_or_coefficient(ca
 
     assert exit_status(train, "appo", f"{TINY} --init-from run --hiddens 5 5", "other") == 2
     assert exit_status(train, "appo", f"{TINY} --init-from nowhere", "another") == 2
-    assert "has shape" in capsys.readouterr().err
+    assert "--hiddens is [64, 64] there and [5, 5] here" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("file", ["config.json", "checkpoints/10/manifest.json"])
