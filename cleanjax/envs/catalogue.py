@@ -15,6 +15,7 @@ from cleanjax.envs.spaces import LARGE_IMAGE
 from cleanjax.envs.workers import WorkerBatch
 from cleanjax.errors import UsageError
 from cleanjax.limits import usable_cores
+from cleanjax.provenance import is_own
 from cleanjax.rl.spaces import Spaces
 
 __all__ = ["bytes_per_env", "describe", "merge_kwargs", "open_envs"]
@@ -73,7 +74,7 @@ def _registered_by_user(env_id: str) -> bool:
     if isinstance(entry_point, str):
         return sources.is_users_module(entry_point.partition(":")[0])
     path = sources.file_of(entry_point)
-    return path is None or sources.is_users_file(path)
+    return path is None or is_own(path)
 
 
 def _spell(env_id: str) -> str:

@@ -20,11 +20,11 @@ T = TypeVar("T")
 Stepper = GymnasiumStepper | PettingZooStepper
 
 
-def stepper_of(env: Any, spec: EnvSpec) -> Stepper:
+def _stepper_of(env: Any, spec: EnvSpec) -> Stepper:
     return PettingZooStepper(env, spec) if spec.backend == "pettingzoo" else GymnasiumStepper(env, spec)
 
 
-def time_step(spec: EnvSpec, rows: Sequence[AgentStep]) -> TimeStep:
+def _time_step(spec: EnvSpec, rows: Sequence[AgentStep]) -> TimeStep:
     obs, rewards, *flags, final_infos = zip(*rows, strict=True)
     terminated, truncated, live = np.array(flags, bool)
     columns = zip(spec.spaces.observation, zip(*obs, strict=True), strict=True)
@@ -50,7 +50,7 @@ class InThreadBatch:
                 env = turn.run(own, sources.make, spec.factory, spec.kwargs)
                 made.callback(close_env, env)
                 seed_the_unseeded(env, seed)
-                self._steppers.append(stepper_of(env, spec))
+                self._steppers.append(_stepper_of(env, spec))
                 self._rows += turn.run(own, self._steppers[-1].reset, seed)
             self._made = made.pop_all()
 
@@ -64,7 +64,7 @@ class InThreadBatch:
                 self._rows += turn.run(own, stepper.step, nested[i * agents : (i + 1) * agents])
 
     def recv(self) -> TimeStep:
-        return time_step(self._spec, self._rows)
+        return _time_step(self._spec, self._rows)
 
     def ask(self, question: Callable[[Any], T]) -> T:
         """Calls `question` on the first environment."""

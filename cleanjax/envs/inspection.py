@@ -61,7 +61,7 @@ def describe(
 
     spaces, mask_source = read_spaces(env_id, declared, stored)
     files = sorted({path for path in map(sources.file_of, code) if path})
-    users_files = tuple(filter(sources.is_users_file, files))
+    users_files = tuple(filter(provenance.is_own, files))
     shown = {"frame_skip": vizdoom_backend.FRAME_SKIP} | kwargs if doom else kwargs
     spec = EnvSpec(
         env_id,
@@ -88,7 +88,7 @@ def _make(factory: sources.Factory, kwargs: dict[str, Any], task: str) -> Any:
     try:
         return sources.make(factory, kwargs)
     except AssertionError as error:
-        # PettingZoo's board and card games have a `parallel_env` too, which always fails.
+        # PettingZoo's own refusal to convert a board or card game into a parallel one.
         if "is_parallelizable" not in str(error):
             raise
         raise pettingzoo_backend.takes_turns(task or "the game", has_parallel_form=False) from None
@@ -104,7 +104,7 @@ def _code_of(env: Any, origin: Any, module: Any) -> Iterator[Any]:
     for layer in layers(env):
         pieces += type(layer).__mro__
         held = getattr(layer, "__dict__", {}).values()
-        pieces += [value for value in held if (path := sources.file_of(value)) is None or sources.is_users_file(path)]
+        pieces += [value for value in held if (path := sources.file_of(value)) is None or provenance.is_own(path)]
     return (piece for piece in pieces if _module_of(piece).partition(".")[0] not in TIDY_PACKAGES)
 
 
@@ -115,5 +115,5 @@ def _module_of(piece: Any) -> str:
 
 
 def _files_to_read(files: list[Path], users_files: tuple[Path, ...]) -> list[Path]:
-    imported = filter(sources.is_users_file, provenance.source_files(users_files))
+    imported = filter(provenance.is_own, provenance.source_files(users_files))
     return [*imported, *(path for path in files if not path.is_relative_to(provenance.STANDARD_LIBRARY))]

@@ -20,7 +20,7 @@ from cleanjax.envs.copying import copy_of
 from cleanjax.envs.env_kwargs import merge_kwargs, over_defaults
 from cleanjax.envs.wrappers import layers
 from cleanjax.errors import UsageError
-from cleanjax.provenance import _is_library, in_package
+from cleanjax.provenance import is_own
 
 Factory = Callable[..., Any]
 
@@ -143,10 +143,6 @@ def file_of(value: Any) -> Path | None:
     return path if path.is_file() else None
 
 
-def is_users_file(path: Path) -> bool:
-    return not _is_library(path) and not in_package(path)
-
-
 def is_users_module(name: str) -> bool:
     package = name.partition(".")[0]
     if package == "__main__":
@@ -154,9 +150,9 @@ def is_users_module(name: str) -> bool:
     found = importlib.util.find_spec(package)
     places = [found.origin] if found and found.origin else getattr(found, "submodule_search_locations", None) or []
     # Gymnasium's own ids are EnvPool's, wherever Gymnasium is installed.
-    return package != "gymnasium" and any(is_users_file(Path(place).resolve()) for place in places)
+    return package != "gymnasium" and any(is_own(Path(place).resolve()) for place in places)
 
 
 def _is_the_users_own(value: Any) -> bool:
     path = file_of(value)
-    return path is not None and is_users_file(path) and path.is_relative_to(Path.cwd().resolve())
+    return path is not None and is_own(path) and path.is_relative_to(Path.cwd().resolve())

@@ -79,6 +79,13 @@ def locked():
     return env
 
 
+def converted_board_game():
+    from pettingzoo.classic.tictactoe.tictactoe import env
+    from pettingzoo.utils import aec_to_parallel
+
+    return aec_to_parallel(env())
+
+
 SHARED = Signal()
 
 
@@ -96,6 +103,7 @@ SHARED = Signal()
         ("everyday:make_signals", {}, "try make_signal"),
         ("./everyday.py:Signal", {}, "without .py"),
         ("pettingzoo.classic.tictactoe_v3:env", {}, "takes turns.*also plays the opponents' moves"),
+        (converted_board_game, {}, "takes turns"),
         ("everyday:Chase", {"prey_sees": 2}, r"hunter_0 and prey_0 have different spaces.*pad_observations_v0"),
         ("TicTacToe-v1", {}, "several players.*module:parallel_env"),
     ],

@@ -1,5 +1,7 @@
 """What a step gives: its info, its time limit, and one line when the environment breaks its contract."""
 
+import threading
+
 import everyday
 import numpy as np
 import pytest
@@ -161,6 +163,13 @@ def test_the_camera_sees_what_the_dummy_driver_would_hide(source, monkeypatch):
         camera.batch.send(everyday.act(spec, step))
         camera.batch.recv()
         assert (first.min(), camera.frame().min(), camera.fps) == (200, 201, 5)
+
+
+def test_what_cannot_be_pickled_is_filmed_in_this_process(monkeypatch):
+    monkeypatch.delenv("SDL_VIDEODRIVER", raising=False)
+    lock = threading.Lock()
+    with open_camera(describe(lambda: lock and everyday.Painted()), 1) as camera:
+        assert camera.frame().min() == 200
 
 
 def test_what_does_not_draw_cannot_be_filmed():
