@@ -1,6 +1,7 @@
 """The processes of one run: joining them, and the little that they say outside `pmap`."""
 
 import os
+import socket
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize
+from jax._src import distributed, xla_bridge
+from jax._src.lib import _jax as jaxlib
 from jax.experimental import multihost_utils
+from jax.extend.backend import register_backend_factory
 
 from cleanjax.config.settings import Settings, flag
 from cleanjax.errors import RunError, UsageError
-from cleanjax.hardware import platforms
+from cleanjax.hardware import addresses, platforms
 from cleanjax.hardware.membership import EXPLICIT, membership
 
 HEARTBEAT_SECONDS = 20
@@ -55,6 +59,24 @@ def _initialize(args: Settings) -> None:
     except (RuntimeError, ValueError) as error:
         raise UsageError(f"--distributed on --platform {args.platform}: {error}") from None
     _joined.set()
+    _place_cpu_collectives(found["coordinator_address"])
+
+
+def _place_cpu_collectives(coordinator: str) -> None:
+    """Gloo would listen where this host's name resolves, which may be loopback. It must face the coordinator."""
+    parts = addresses.split(coordinator)
+    address = parts and addresses.facing(parts[0])
+    named = addresses.resolve(socket.gethostname())
+    if not address or jax.config.values["jax_cpu_collectives_implementation"] != "gloo":
+        return
+    if named is None or addresses.is_loopback(named) or addresses.is_loopback(address):
+
+        def make_client() -> Any:
+            assert distributed.global_state.client is not None
+            gloo = jaxlib.make_gloo_tcp_collectives(distributed.global_state.client, hostname=address)
+            return xla_bridge.make_cpu_client(gloo)
+
+        register_backend_factory("cpu", make_client, fail_quietly=False)
 
 
 def leave() -> None:

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import os
 import threading
 from typing import Any
 
@@ -29,7 +30,7 @@ def is_running() -> bool:
 
 def has_hardware(platform: str) -> bool:
     if platform == "gpu":
-        return hardware_utils.has_visible_nvidia_gpu()
+        return hardware_utils.has_visible_nvidia_gpu() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
     return platform == "cpu" or hardware_utils.num_available_tpu_chips_and_device_id()[0] > 0
 
 
@@ -62,8 +63,9 @@ def will_be_cpu() -> bool:
 def start(platform: str) -> list[Any]:
     """This process's devices. A platform that is refused leaves JAX free to start another."""
     with lock:
-        was_running = is_running()
-        if not was_running and (obstacle := _obstacle(platform)):
+        # Another thread's run may have chosen since this one did.
+        choose(platform)
+        if not is_running() and (obstacle := _obstacle(platform)):
             raise UsageError(f"--platform {platform}: JAX finds no such device here. {obstacle}")
         try:
             available = jax.local_devices()

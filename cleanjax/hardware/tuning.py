@@ -44,7 +44,7 @@ def _ask_for_virtual_devices(needed: int) -> None:
 def _too_late() -> list[str]:
     if jax.default_backend() == "gpu" and not xla_flags.deterministic():
         if xla_flags.given().get(xla_flags.DETERMINISTIC, "").lower() in ("false", "0"):
-            return []
+            return []  # The user's own choice.
         return [
             "JAX was already running without deterministic operations, so the same seed may give other bits. "
             f"Start Python with XLA_FLAGS=--{xla_flags.DETERMINISTIC}=true, or train before any other use of JAX"

@@ -3,8 +3,15 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+from jaxlib.xla_client import CompileOptions
 
 DETERMINISTIC = "xla_gpu_deterministic_ops"
+# Its place in XLA's protocol buffers: executable_build_options, debug_options, the flag. Python has no name for it.
+DETERMINISTIC_FIELD = (3, 3, 148)
 OURS = {
     "xla_cpu_prefer_vector_width": "512",
     # Without it a GPU may choose other kernels in another process, and the same seed gives other bits.
@@ -27,7 +34,15 @@ def add_ours() -> None:
 
 
 def deterministic() -> bool:
-    return given().get(DETERMINISTIC, "").lower() in ("true", "1")
+    """Asked of XLA itself, since the variable may have changed after it was read. Asking makes XLA read it."""
+    options = CompileOptions()
+    # Until they are touched, the flags are left out.
+    _ = options.executable_build_options.debug_options
+    value = options.SerializeAsString()
+    for number in DETERMINISTIC_FIELD:
+        fields: Any = UnknownFieldSet(Empty.FromString(value))
+        value = next((field.data for field in fields if field.field_number == number), b"")
+    return bool(value)
 
 
 def _text() -> str:
