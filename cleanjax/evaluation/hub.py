@@ -51,7 +51,7 @@ def upload(
             # The commit would check the card too, but only once the repository has been made.
             api._validate_yaml(card)
             url = api.create_repo(repo, private=not public, exist_ok=True)
-            stale = ["checkpoints/**", "replay.mp4", "network.jax"]
+            stale = ["checkpoints/**", "replay.mp4", "*.jax"]
             api.upload_folder(repo_id=url.repo_id, folder_path=staged, delete_patterns=stale)
     except Exception as error:
         raise RunError(f"the upload to {repo} failed, and the same command tries again: {error}") from None

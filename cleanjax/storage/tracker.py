@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import signal
 import sys
 import threading
 from collections import deque
@@ -12,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
+
+import psutil
 
 from cleanjax.errors import UsageError
 
@@ -47,6 +48,7 @@ class Tracker:
         self._waiting: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._sent: deque[dict[str, Any]] = deque(maxlen=REMEMBERED_POINTS)
         self._restarts, self._abandoned = 0, False
+        self._services: list[psutil.Process] = []
         self._next_step = self._open()
         self._feeder = threading.Thread(target=self._feed, name="tracker", daemon=True)
         self._feeder.start()
@@ -64,7 +66,7 @@ class Tracker:
                 self._warn(f"Weights & Biases did not finish in {CLOSE_SECONDS:g} s. {self._remedy()}")
         finally:
             self._abandoned = True
-            _end(self._process)
+            self._end()
 
     def _open(self) -> int:
         """Starts a process, and returns the lowest step that the run still takes."""
@@ -76,21 +78,21 @@ class Tracker:
             COMMAND, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environ, start_new_session=True
         )
         assert process.stdout is not None
-        deadline = threading.Timer(START_SECONDS, _end, [process])
+        deadline = threading.Timer(START_SECONDS, self._end)
         deadline.daemon = True
         deadline.start()
         answer: dict[str, Any] = {}
         try:
-            self._send(self._run)
+            self._send({"run": self._run, "argv": sys.argv})
             answer = json.loads(process.stdout.readline() or "{}")
         finally:
             timed_out = deadline.finished.is_set()
             deadline.cancel()
             process.stdout.close()
             if "next_step" not in answer:
-                _end(process)
+                self._end()
         if "next_step" in answer:
-            self.url = answer["url"]
+            self.url, self._services = answer["url"], _descendants(process)
             return answer["next_step"]
         if not (answer or timed_out) and self._may_restart():
             return self._open()
@@ -114,7 +116,7 @@ class Tracker:
             self._next_step = message["step"] + 1
         unsent = [message]
         while not (all(map(self._send, unsent)) and (not last or self._process.wait() == 0)):
-            _end(self._process)
+            self._end()
             if not self._may_restart():
                 raise ChildProcessError("its process keeps ending")
             lowest = self._open()
@@ -136,16 +138,24 @@ class Tracker:
             return False
         return True
 
+    def _end(self) -> None:
+        """Ends the process and wandb's service, which has a session of its own and may outlive it."""
+        process = self._process
+        for member in [*self._services, *_descendants(process)]:
+            with suppress(psutil.Error):
+                member.kill()
+        process.kill()
+        process.wait()
+        with suppress(OSError):
+            assert process.stdin is not None
+            process.stdin.close()
+
     def _remedy(self) -> str:
         return f"metrics.jsonl has every point, and `wandb sync` sends what is in {self._run['dir']}/wandb"
 
 
-def _end(process: Popen[bytes]) -> None:
-    """With whatever else is in its process group."""
-    if process.returncode is None:
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    with suppress(OSError):
-        assert process.stdin is not None
-        process.stdin.close()
+def _descendants(process: Popen[bytes]) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        if process.poll() is None:
+            return psutil.Process(process.pid).children(recursive=True)
+    return []

@@ -13,17 +13,19 @@ FINISH_SECONDS = 30
 
 
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
+    # wandb's service inherits the standard streams, and must not hold the pipes open once this process has died.
+    lines, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    for standard in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), standard)
     try:
-        run = _open(json.loads(sys.stdin.readline()))
+        run = _open(**json.loads(lines.readline()))
     except Exception as error:
         print(json.dumps({"error": str(error).strip().rstrip(".")}), file=answers, flush=True)
         return
     print(json.dumps({"next_step": run.step, "url": run.url}), file=answers, flush=True)
     # Lines that end with no exit code come from a trainer that was killed.
     exit_code = 1
-    for message in map(json.loads, sys.stdin):
+    for message in map(json.loads, lines):
         if "exit_code" in message:
             exit_code = message["exit_code"]
             break
@@ -32,12 +34,15 @@ def main() -> None:
     run.finish(exit_code=exit_code)
 
 
-def _open(arguments: dict[str, Any]) -> Any:
+def _open(run: dict[str, Any], argv: list[str]) -> Any:
+    # The run's page shows the trainer's command and its use of the machine, not this process's.
+    sys.argv = argv
     import wandb
 
-    run = wandb.init(**arguments, resume="allow", allow_val_change=True, settings=wandb.Settings(console="off"))
-    run.define_metric("*", step_metric="global_step")
-    return run
+    settings = wandb.Settings(console="off", program=argv[0] or None, x_stats_pid=os.getppid())
+    opened = wandb.init(**run, resume="allow", allow_val_change=True, settings=settings)
+    opened.define_metric("*", step_metric="global_step")
+    return opened
 
 
 if __name__ == "__main__":
