@@ -4,7 +4,6 @@ Acting overlaps learning, so each rollout comes from a policy that is one update
 for that. Each rollout is learned from once, in minibatches of whole sequences.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,26 +15,31 @@ from cleanjax.training import (
     LEARNERS,
     Actors,
     Agent,
+    Argv,
     Arrays,
+    CoreFactory,
     EncoderFactory,
+    Fraction,
     Learner,
     Policy,
+    Result,
     Rollout,
     Settings,
     State,
+    by_family,
     global_devices,
     local_devices,
     publish,
+    reusing,
     start_run,
 )
 
 
-# The defaults of the environment's family, in presets/impala.toml, override these.
 @dataclass(frozen=True)
 class Args(Settings):
     """IMPALA."""
 
-    vtrace_lambda: float = 1.0
+    vtrace_lambda: Fraction = by_family(1.0)
     """Shortens V-trace's traces, as GAE's lambda does."""
 
     @property
@@ -43,10 +47,10 @@ class Args(Settings):
         return True
 
 
-def track_values(args: Args, policy: Policy, rollout: Rollout) -> Policy:
-    """Shows the value normaliser the targets that the actors' own values give."""
+def track_values(args: Args, policy: Policy, rollout: Rollout) -> tuple[Policy, Array]:
+    """Shows the value normaliser the targets that the actors' own values give, and returns them too."""
     targets = returns.vtrace(rollout, rollout.value, rollout.log_prob, gamma=args.gamma, trace=args.vtrace_lambda)
-    return policy.track_values(targets.value_target, rollout.valid)
+    return policy.track_values(targets.value_target, rollout.valid), targets.value_target
 
 
 def loss(args: Args, agent: Agent, policy: Policy, rollout: Rollout, _: Arrays, coefs: Arrays) -> tuple[Array, Arrays]:
@@ -72,25 +76,28 @@ def loss(args: Args, agent: Agent, policy: Policy, rollout: Rollout, _: Arrays, 
     }
 
 
-def main(argv: Sequence[str] | None = None, encoder: EncoderFactory | None = None) -> None:
-    with start_run(Args, argv, defaults="impala", script=__file__, encoder=encoder) as run:
+def main(argv: Argv = None, encoder: EncoderFactory | None = None, core: CoreFactory | None = None) -> Result:
+    with start_run(Args, argv, defaults="impala", script=__file__, encoder=encoder, core=core) as run:
         args = run.args
         actor_devices = local_devices(args.actor_device_ids)
         learner_devices = global_devices(args.learner_device_ids)
 
         # Every learner device holds the whole policy (axis None) and its own environments' steps (axis 0).
-        pmap = partial(jax.pmap, axis_name=LEARNERS, devices=learner_devices)
-        prepare = pmap(partial(track_values, args), in_axes=(None, 0), out_axes=None)
+        pmap = partial(reusing(jax.pmap), axis_name=LEARNERS, devices=learner_devices)
+        prepare = pmap(partial(track_values, args), in_axes=(None, 0), out_axes=(None, 0))
         learner = Learner(run, pmap, partial(loss, args, run.agent))
         state = learner.initial_state(lambda policy: {"rate_scale": 1.0})
 
         def update(state: State, rollout: Rollout, coefs: dict[str, float]) -> tuple[State, dict[str, float]]:
             state, rollout = learner.normalise(state, rollout)
-            if args.normalize_value:
-                state = state._replace(policy=prepare(state.policy, rollout))
-            state, metrics = learner.epoch(state, rollout, {}, coefs)
-            scale = losses.adapt_rate_scale(state.extras["rate_scale"], metrics["approx_kl"], args.adaptive_lr_kl)
-            return state.with_extras(rate_scale=scale), metrics
+            policy, value_target = prepare(state.policy, rollout)
+            state, metrics = learner.epoch(state._replace(policy=policy), rollout, {}, coefs)
+            metrics["explained_variance"] = learner.explained_variance(rollout.value, value_target, rollout)
+            if args.adaptive_lr_kl is None:
+                return state, metrics
+            kl = learner.kl(learner.replay(policy, rollout), learner.replay(state.policy, rollout), rollout)
+            scale = losses.adapt_rate_scale(state.extras["rate_scale"], kl, args.adaptive_lr_kl)
+            return state.with_extras(rate_scale=scale), metrics | {"update_kl": kl}
 
         actors = Actors(run, actor_devices)
         if args.concurrency:
@@ -103,7 +110,7 @@ def main(argv: Sequence[str] | None = None, encoder: EncoderFactory | None = Non
             state, metrics = (state, {}) if args.sampler_only else update(state, rollout, coefs)
             run.record(state, coefs, metrics)
 
-    publish(run)
+    return publish(run)
 
 
 if __name__ == "__main__":

@@ -17,11 +17,8 @@ os.environ.pop("CLEANJAX_RUN_DIR", None)
 
 import jax
 
-from cleanjax.hardware import devices
-
-devices.tune()
+# As a user who wants several layouts in one process would. All tuning is left to the code under test.
 jax.config.update("jax_num_cpu_devices", 4)
-jax.devices()
 pytest.register_assert_rewrite("support")
 
 

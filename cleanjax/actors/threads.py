@@ -2,30 +2,62 @@
 
 import os
 import queue
-import threading
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from cleanjax.actors.collector import Pool
+from cleanjax.actors.collector import Collector
+from cleanjax.actors.env_thread import EnvThread
+from cleanjax.actors.episodes import Balance, Episode
+from cleanjax.envs.batch import EnvSpec
+from cleanjax.errors import RunError
 from cleanjax.hardware import devices
+from cleanjax.hardware.layout import Layout
+from cleanjax.networks.agent import Agent
+from cleanjax.rl import seeds
 from cleanjax.rl.rollout import Rollout
 from cleanjax.rl.state import Policy
 
-if TYPE_CHECKING:
-    from cleanjax.run.run import Run
+
+class Assignment(NamedTuple):
+    """What the actors collect, and where."""
+
+    env: EnvSpec
+    agent: Agent
+    layout: Layout
+    actor_devices: Sequence[Any]
+    learner_devices: Sequence[Any]
+    """This process's own."""
+    first_update: int
 
 
-class Delivery(NamedTuple):
-    pieces: list[tuple[int, Rollout]]
-    """Each with the number of the local learner device that it is on."""
-    episodes: list[np.ndarray]
+class Outcome(NamedTuple):
+    """What a rollout tells about the run."""
+
+    episodes: list[Episode]
+    balance: Balance
     seconds: dict[str, float]
+
+
+class Supervisor(Protocol):
+    """What the actors need from their run."""
+
+    @property
+    def updates_left(self) -> int: ...
+
+    def assignment(self) -> Assignment: ...
+
+    def supervise(self, thread: EnvThread) -> None: ...
+
+    def fail(self, error: BaseException) -> None: ...
+
+    def heartbeat(self, phase: str, advanced: bool = True) -> None: ...
+
+    def rollout_arrived(self, outcome: Outcome) -> None: ...
 
 
 @jax.jit
@@ -38,36 +70,32 @@ def _on(device: Any, arrays: Any) -> Any:
     return arrays if all(x.device == device for x in jax.tree.leaves(arrays)) else jax.device_put(arrays, device)
 
 
-class Actors:
-    def __init__(self, run: "Run", actor_devices: Sequence[Any]) -> None:
-        self._run = run
-        self._requested = run.progress.update
-        self._sharding = devices.learner_sharding(run.args.learner_device_ids, replicated=False)
-        self._threads = [
-            ActorThread(run, index, actor_devices[index // run.args.num_actor_threads], pools)
-            for index, pools in enumerate(run.layout.pools())
-        ]
-        run.on_exit(self.close)
+class ActorTeam:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._threads: list[ActorThread] = []
+        self._asked: deque[Policy] = deque()
+        self._under_way = 0
 
     def collect(self, policy: Policy) -> None:
         """Asks for one more rollout from `policy`, and returns at once."""
-        if self._requested >= self._run.last_update:
-            return
-        self._requested += 1
-        policy = jax.tree.map(lambda x: x.addressable_data(0), policy)
-        copies = {device: _on(device, policy) for device in {thread.device for thread in self._threads}}
-        for thread in self._threads:
-            thread.policies.put(copies[thread.device])
-            if thread.ident is None:
-                thread.start()
+        self._asked.append(policy)
+        # A rollout beyond the last update waits until somebody wants it.
+        while self._asked and self._under_way < self._supervisor.updates_left:
+            self._hand_out()
 
     def receive(self) -> Rollout:
         """Waits for the oldest rollout that was asked for: `[learner devices, T + 1, B, ...]`."""
+        if not self._under_way:
+            if not self._asked:
+                raise RunError("the script calls actors.receive() without an actors.collect(policy) before it")
+            self._hand_out()
         started = time.perf_counter()
         deliveries = [self._wait_for(thread) for thread in self._threads]
+        self._under_way -= 1
         by_learner = defaultdict(list)
-        for delivery in deliveries:
-            for learner, piece in delivery.pieces:
+        for pieces, _ in deliveries:
+            for learner, piece in pieces:
                 by_learner[learner].append(piece)
         shards = [pieces[0] if len(pieces) == 1 else _join(pieces) for pieces in by_learner.values()]
 
@@ -75,89 +103,92 @@ class Actors:
             shape = (len(arrays), *arrays[0].shape[1:])
             return jax.make_array_from_single_device_arrays(shape, self._sharding, list(arrays))
 
-        seconds = {name: sum(d.seconds[name] for d in deliveries) / len(deliveries) for name in deliveries[0].seconds}
+        episodes, balances, times = zip(*(outcome for _, outcome in deliveries), strict=True)
+        seconds = {name: sum(each[name] for each in times) / len(times) for name in times[0]}
         seconds["rollout_queue_get_time"] = time.perf_counter() - started
-        self._run.rollout_arrived([episodes for d in deliveries for episodes in d.episodes], seconds)
+        self._supervisor.rollout_arrived(Outcome([e for each in episodes for e in each], Balance.of(balances), seconds))
         return jax.tree.map(assemble, *shards)
 
-    def close(self) -> None:
-        started = [thread for thread in self._threads if thread.ident is not None]
-        for thread in started:
-            thread.stopping = True
-            thread.policies.put(None)
-        deadline = time.monotonic() + 3
-        for thread in started:
-            thread.join(max(0, deadline - time.monotonic()))
-        for thread in started:
-            if thread.is_alive():
-                self._run.watchdog.abandon_thread()
+    def _hand_out(self) -> None:
+        if not self._threads:
+            self._start()
+        policy = jax.tree.map(lambda x: x.addressable_data(0), self._asked.popleft())
+        copies = {device: _on(device, policy) for device in {thread.device for thread in self._threads}}
+        for thread in self._threads:
+            thread.policies.put(copies[thread.device])
+        self._under_way += 1
 
-    def _wait_for(self, thread: "ActorThread") -> Delivery:
+    def _start(self) -> None:
+        assignment = self._supervisor.assignment()
+        self._sharding = devices.learner_sharding(assignment.learner_devices, replicated=False)
+        for index, pools in enumerate(assignment.layout.pools()):
+            self._threads.append(thread := ActorThread(assignment, index, pools, self._supervisor.fail))
+            self._supervisor.supervise(thread)
+
+    def _wait_for(self, thread: "ActorThread") -> tuple[list[tuple[int, Rollout]], Outcome]:
         while True:
-            self._run.check("waiting for the actors", advanced=False)
+            self._supervisor.heartbeat("waiting for the actors", advanced=False)
             try:
                 return thread.deliveries.get(timeout=0.1)
             except queue.Empty:
                 continue
 
 
-class ActorThread(threading.Thread):
-    def __init__(self, run: "Run", index: int, device: Any, pools: list[range]) -> None:
-        super().__init__(name=f"actor {index} (environments {pools[0][0]} to {pools[-1][-1]})", daemon=True)
-        self.device, self.stopping = device, False
+class ActorThread(EnvThread):
+    def __init__(
+        self, assignment: Assignment, index: int, pools: list[range], on_error: Callable[[BaseException], None]
+    ) -> None:
+        super().__init__(f"actor {index} (environments {pools[0][0]} to {pools[-1][-1]})", on_error)
+        args = assignment.layout.args
+        self.device = assignment.actor_devices[index // args.num_actor_threads]
         self.policies: queue.SimpleQueue[Policy | None] = queue.SimpleQueue()
-        self.deliveries: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
-        self._run, self._envs, self._first_update = run, pools, run.progress.update
+        self.deliveries: queue.SimpleQueue[tuple[list[tuple[int, Rollout]], Outcome]] = queue.SimpleQueue()
+        """A rollout's pieces, each with the number of the local learner device that it is on."""
+        self._assignment, self._pools = assignment, pools
         # One pool with one worker takes strict turns with this thread. On one core they wake each other faster.
-        takes_turns = run.env.backend == "envpool" and run.args.env_workers == 1 and len(pools) == 1
+        takes_turns = assignment.env.backend == "envpool" and args.env_workers == 1 and len(pools) == 1
         self._core = devices.spare_core(index) if takes_turns else None
-        learners = devices.local_devices(run.args.learner_device_ids)
-        self._learners = list(zip(learners, run.layout.learner_columns(), strict=True))
 
-    def run(self) -> None:
-        run, pools = self._run, []
-        try:
-            if self._core is not None:
-                # For this thread alone, and for the worker that it starts.
-                os.sched_setaffinity(0, {self._core})
-            watch = run.watchdog.watch(self.name)
-            for envs in self._envs:
-                pools.append(Pool(run.args, run.agent, run.env, envs, self._first_update, self.device, watch))
-            self._serve(pools)
-        except BaseException as error:
-            if not self.stopping:
-                run.watchdog.fail(error)
-        finally:
-            for pool in pools:
-                pool.envs.close()
+    def cancel(self) -> None:
+        super().cancel()
+        self.policies.put(None)
 
-    def _serve(self, pools: list[Pool]) -> None:
-        while True:
-            idle = time.perf_counter()
-            policy = self.policies.get()
+    def work(self) -> None:
+        env, agent, layout, _, _, first_update = self._assignment
+        if self._core is not None:
+            # For this thread alone, and for the worker that it starts.
+            os.sched_setaffinity(0, {self._core})
+        collectors = []
+        for envs in self._pools:
+            env_seeds = seeds.training_seeds(layout.args.seed, envs, first_update)
+            batch = self.open(env, env_seeds, layout.args.env_workers, newest_frame=True)
+            collectors.append(Collector(batch, envs, env, agent, layout, first_update, self.device))
+
+        idle = time.perf_counter()
+        while (policy := self.policies.get()) is not None:
             started = time.perf_counter()
-            for row in range(self._run.args.num_steps + 1):
+            for row in range(layout.args.num_steps + 1):
                 # One pool is inferred while the others step.
-                for pool in pools:
-                    if policy is None or self.stopping:
-                        return
-                    pool.step(policy, row)
-            delivery = Delivery([], [], defaultdict(float, params_queue_get_time=started - idle))
-            for pool in pools:
-                self._pack(pool, delivery)
-            delivery.seconds["rollout_time"] = time.perf_counter() - started
-            self.deliveries.put(delivery)
+                for collector in collectors:
+                    collector.step(policy, row)
+            pieces, outcome = self._pack(collectors)
+            outcome.seconds.update(params_queue_get_time=started - idle, rollout_time=time.perf_counter() - started)
+            self.deliveries.put((pieces, outcome))
+            idle = time.perf_counter()
 
-    def _pack(self, pool: Pool, delivery: Delivery) -> None:
-        """Sends each learner device the pool's columns that are its own."""
-        first, spans = pool.columns.start, {}
-        for learner, (_, columns) in enumerate(self._learners):
-            if shared := range(max(first, columns.start), min(pool.columns.stop, columns.stop)):
-                spans[learner] = (shared.start - first, shared.stop - first)
-        pieces, episodes = pool.finish(tuple(spans.values()))
-        for learner, piece in zip(spans, pieces, strict=True):
-            delivery.pieces.append((learner, _on(self._learners[learner][0], piece)))
-        delivery.episodes.append(episodes)
-        for name, seconds in pool.seconds.items():
-            delivery.seconds[name] += seconds
-        pool.seconds.clear()
+    def _pack(self, collectors: list[Collector]) -> tuple[list[tuple[int, Rollout]], Outcome]:
+        """Sends each learner device the columns that are its own."""
+        pieces, episodes = [], []
+        seconds: dict[str, float] = defaultdict(float)
+        for collector in collectors:
+            own, spans = collector.columns, {}
+            for learner, columns in enumerate(self._assignment.layout.learner_columns()):
+                if common := range(max(own.start, columns.start), min(own.stop, columns.stop)):
+                    spans[learner] = (common.start - own.start, common.stop - own.start)
+            rollouts, ended = collector.finish(tuple(spans.values()))
+            targets = self._assignment.learner_devices
+            pieces += [(learner, _on(targets[learner], piece)) for learner, piece in zip(spans, rollouts, strict=True)]
+            episodes += ended
+            for name in list(collector.seconds):
+                seconds[name] += collector.seconds.pop(name)
+        return pieces, Outcome(episodes, Balance.of(each.episodes.balance() for each in collectors), seconds)

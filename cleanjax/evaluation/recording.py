@@ -11,13 +11,17 @@ from cleanjax.atomic_files import replacing
 from cleanjax.envs.batch import EnvSpec
 from cleanjax.envs.camera import Camera, open_camera
 from cleanjax.errors import UsageError
-from cleanjax.evaluation.playing import Player
+from cleanjax.evaluation.playing import Player, with_limit
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.rl.seeds import evaluation_seeds
 
 # Viewers slow down a GIF whose frames last under 20 ms.
 FASTEST_GIF = 50
 LONGEST_SECONDS = 1800
+
+
+def default_path(run_dir: Path, policy: TrainedPolicy) -> Path:
+    return run_dir / "videos" / f"update-{policy.progress.update}.mp4"
 
 
 def record(
@@ -30,18 +34,24 @@ def record(
     seed: int = 0,
     greedy: bool = False,
     fps: float | None = None,
-) -> int:
-    """Until `episodes` or `seconds`, whichever comes first; one episode by default. Returns the frame count."""
+) -> str:
+    """Until `episodes` or `seconds`, whichever comes first; one episode by default. Says what it wrote."""
     write = {".mp4": _write_mp4, ".gif": _write_gif}.get(path.suffix.lower())
     if write is None:
         raise UsageError(f"--output {path} must end in .mp4 or .gif")
     (env_seed,) = evaluation_seeds(seed, range(1))
-    path = path.absolute()
+    env, limit = (env, None) if seconds else with_limit(env, policy, None)
     with open_camera(env, env_seed) as camera, replacing(path) as temporary:
         fps = fps or camera.fps
         player = Player(policy, env, camera.batch, [env_seed], greedy)
         frames = _frames(player, camera, episodes or (None if seconds else 1))
-        return write(temporary, itertools.islice(frames, max(1, round((seconds or LONGEST_SECONDS) * fps))), fps)
+        count = write(temporary, itertools.islice(frames, max(1, round((seconds or LONGEST_SECONDS) * fps))), fps)
+    sentence, games = f"Wrote {count:,} frames to {path}", player.games[0]
+    if any(game.length == limit for game in games):
+        return f"{sentence}. Episodes were cut at the limit of {limit:,} steps"
+    if not seconds and len(games) < (episodes or 1):
+        return f"{sentence}. The episode was cut at the limit of {LONGEST_SECONDS:,} seconds"
+    return sentence
 
 
 def _frames(player: Player, camera: Camera, episodes: int | None) -> Iterator[np.ndarray]:

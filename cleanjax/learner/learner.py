@@ -1,43 +1,80 @@
-"""Repeats a script's minibatch step on the learner devices: in one scan, or chunk by chunk from the host."""
+"""What a script does on the learner devices: prepare a rollout, replay it, learn from it, and measure the change."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jax import Array
 
 from cleanjax.hardware import devices
-from cleanjax.learner import minibatches
-from cleanjax.learner.chunking import plan_chunks
-from cleanjax.learner.steps import (
-    Arrays,
-    Loss,
-    MinibatchStep,
-    Replay,
-    add_up,
-    replay_all,
-    replay_chunk,
-)
-from cleanjax.rl import seeds
+from cleanjax.hardware.chunking import plan_chunks
+from cleanjax.hardware.layout import Layout
+from cleanjax.learner.passes import Pace, Passes
+from cleanjax.learner.steps import Arrays, Loss, MinibatchStep, NetworkLoss, Samples
+from cleanjax.networks.agent import Agent
+from cleanjax.rl import returns, seeds
+from cleanjax.rl.distributions import Distribution
+from cleanjax.rl.normalisers import Moments
 from cleanjax.rl.optimizers import make_optimizer
+from cleanjax.rl.programs import reusing
 from cleanjax.rl.rollout import Rollout
 from cleanjax.rl.state import Policy, State
 
-if TYPE_CHECKING:
-    from cleanjax.run.run import Run
+Extras = Callable[[Policy], dict[str, Any]]
+MakeParams = Callable[[Array], Any]
 
 
-class Learner:
-    def __init__(self, run: "Run", pmap: Callable[..., Any], loss: Loss, standardise: str | None = None) -> None:
-        """`pmap` is `jax.pmap` over the learner devices. `standardise` names a target to normalise per minibatch."""
-        args = run.args
-        self._run = run
-        self._chunks = plan_chunks(run.layout, run.agent)
-        self._replicated = devices.learner_sharding(args.learner_device_ids, replicated=True)
-        self.optimizer = make_optimizer(
+class Replay(NamedTuple):
+    """What some policy makes of every row of a rollout."""
+
+    log_prob: Array
+    value: Array
+    dist: Distribution | None = None
+
+
+class SecondNetwork:
+    """A network beside the policy, with an optimiser of its own. Both are in `state.extras[name]`."""
+
+    def __init__(self, name: str, descend: Callable[..., tuple[Any, Any, dict[str, float]]]) -> None:
+        self._name, self._descend = name, descend
+
+    def params(self, state: State) -> Any:
+        return state.extras[self._name]["params"]
+
+    def epoch(
+        self, state: State, rollout: Rollout, targets: Arrays | None = None, epoch: int = 0
+    ) -> tuple[State, dict[str, float]]:
+        """One step of its optimiser on each minibatch. Returns the mean metrics too, named after the network."""
+        own, samples = state.extras[self._name], Samples(rollout, targets or {})
+        params, optimizer_state, metrics = self._descend(
+            own["params"], own["optimizer"], state.policy, samples, {"learning_rate": 1.0}, epoch
+        )
+        state = state.with_extras(**{self._name: {"params": params, "optimizer": optimizer_state}})
+        return state, {f"{self._name}_{name}": value for name, value in metrics.items()}
+
+
+class DeviceLearner:
+    def __init__(
+        self,
+        pmap: Callable[..., Any],
+        loss: Loss,
+        standardise: str | None,
+        *,
+        agent: Agent,
+        layout: Layout,
+        local_devices: Sequence[Any],
+        pace: Pace,
+        restore: Callable[[State, Extras], State],
+    ) -> None:
+        args = layout.args
+        self._agent, self._seed, self._restore = agent, args.seed, restore
+        self._replicated = devices.learner_sharding(local_devices, replicated=True)
+        self._passes = Passes(pmap, layout, partial(plan_chunks, layout, agent), pace)
+        self._optimizer = partial(
+            make_optimizer,
             args.optimizer,
             max_grad_norm=args.max_grad_norm,
             betas=args.adam_betas,
@@ -45,109 +82,102 @@ class Learner:
             decay=args.rmsprop_decay,
             rms_eps=args.rmsprop_eps,
         )
-        step = MinibatchStep(loss, self.optimizer, standardise)
-        self._epoch = pmap(step.epoch, in_axes=(None, None, 0, 0, None), out_axes=None)
-        self._statistics = pmap(step.statistics)
-        self._share = pmap(step.share, in_axes=(None, 0, None, 0, 0))
-        self._add = pmap(lambda total, other: add_up([total, other]), donate_argnums=0)
-        self._threads = ThreadPoolExecutor(self._chunks.lanes, thread_name_prefix="learner")
-        run.on_exit(self._threads.shutdown)
-        self._apply = pmap(step.apply, in_axes=(None, None, 0, None), out_axes=None)
-        self._normalise = pmap(run.agent.normalise, in_axes=(None, 0), out_axes=(None, 0))
-        self._replay = pmap(partial(replay_all, run.agent), in_axes=(None, 0, 0))
-        self._replay_chunk = pmap(partial(replay_chunk, run.agent), in_axes=(None, 0, 0))
+        self._descend = self._passes.descent(MinibatchStep(partial(_policy_loss, loss), self._optimizer, standardise))
+        self._replay = self._passes.mapping(partial(_replay, agent))
+        self._normalise = pmap(partial(_normalise, agent, args.gamma), in_axes=(None, 0, 0), out_axes=(None, 0, 0))
+        self._discounted_rewards: Any = jax.device_put(
+            np.zeros((layout.learner_devices, layout.columns // layout.learners), np.float32),
+            devices.learner_sharding(local_devices, replicated=False),
+        )
+        self._mean_kl = pmap(_mean_kl, out_axes=None)
+        self._explained_variance = pmap(returns.explained_variance, out_axes=None)
+        self._second_networks: dict[str, tuple[MakeParams, optax.GradientTransformation]] = {}
 
-    def initial_state(
-        self,
-        extras: Callable[[Policy], dict[str, Any]],
-        extra_params: Callable[[Array], dict[str, Any]] | None = None,
-    ) -> State:
+    def add_network(
+        self, name: str, init: MakeParams, loss: NetworkLoss, optimizer: optax.GradientTransformation
+    ) -> SecondNetwork:
+        """Call it before `initial_state`. `init` makes its parameters from a key."""
+        self._second_networks[name] = init, optimizer
+        return SecondNetwork(name, self._passes.descent(MinibatchStep(loss, lambda: optimizer, None)))
+
+    def each_step(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Makes `function(*shared, rollout)`, which gives `[T, B, ...]` arrays, run on a whole rollout in chunks."""
+        return self._passes.mapping(function)
+
+    def initial_state(self, extras: Extras, extra_params: Callable[[Array], dict[str, Any]] | None = None) -> State:
         """A new state, or the one to resume, on the learner devices.
 
         `extras` gives what the algorithm keeps beside the optimiser's state. `extra_params` makes, from a
         key, parameters that are trained with the network's, such as those of an auxiliary loss.
         """
-
-        @jax.jit
-        def initialise(seed: Array) -> State:
-            network_key, extra_key = jax.random.split(jax.random.key(seed))
-            policy = self._run.agent.init(network_key)
-            policy = policy._replace(params=policy.params | (extra_params(extra_key) if extra_params else {}))
-            return State(policy, {"optimizer": self.optimizer.init(policy.params)})
-
-        seed = seeds.generator(self._run.args.seed, seeds.Stream.PARAMETERS).integers(2**31, dtype=np.int32)
-        state = self._run.restore(initialise(seed), extras)
+        others = tuple(self._second_networks.items())
+        initialise = reusing(jax.jit)(partial(_initialise, self._agent, self._optimizer, extra_params, others))
+        seed = seeds.generator(self._seed, seeds.Stream.PARAMETERS).integers(2**31, dtype=np.int32)
+        state = self._restore(initialise(seed), extras)
         return jax.tree.map(lambda x: x if np.isscalar(x) else jax.device_put(x, self._replicated), state)
 
     def normalise(self, state: State, rollout: Rollout) -> tuple[State, Rollout]:
-        """Lets the observation and reward normalisers see the rollout, and scales its rewards."""
-        if not state.policy.obs_moments and state.policy.return_moments is None:
+        """Lets the normalisers see the rollout, and scales, clips and normalises its rewards. Once for each."""
+        policy = state.policy
+        if not policy.obs_moments and policy.return_moments is None and self._agent.rewards == (1, None):
             return state, rollout
-        moments, reward = self._normalise(state.policy._replace(params={}), rollout)
-        return state._replace(policy=moments._replace(params=state.policy.params)), rollout._replace(reward=reward)
+        moments, reward, self._discounted_rewards = self._normalise(
+            policy._replace(params={}), rollout, self._discounted_rewards
+        )
+        return state._replace(policy=moments._replace(params=policy.params)), rollout._replace(reward=reward)
 
     def replay(self, policy: Policy, rollout: Rollout) -> Replay:
-        local_devices, rows, columns = rollout.valid.shape
-        grid = np.arange(rows * columns).reshape(rows if self._run.args.recurrent else 1, -1)
-        chunks = minibatches.cut_into_chunks(np.tile(grid, (local_devices, 1, 1)), self._chunks.samples)
-        if self._chunks.scanned:
-            return self._replay(policy, rollout, chunks)
-        return reduce(self._add, self._in_lanes("replaying", chunks, partial(self._replay_chunk, policy, rollout)))
+        return self._replay(policy, rollout)
 
     def epoch(
         self, state: State, rollout: Rollout, targets: Arrays, coefs: dict[str, float], epoch: int = 0
     ) -> tuple[State, dict[str, float]]:
         """One gradient step on each minibatch, at `coefs["learning_rate"]`. Returns the mean metrics too."""
-        positions, data = self._positions(epoch), (rollout, targets)
-        scalars = {name: np.float32(value) for name, value in coefs.items()}
-        policy, moments = state.policy, state.extras["optimizer"]
-        self._run.check(f"epoch {epoch + 1}")
-        if self._chunks.scanned:
-            policy, moments, metrics = self._epoch(policy, moments, data, positions, scalars)
-            means = {name: float(value) for name, value in metrics.items()}
-        else:
-            steps = []
-            for number, chunks in enumerate(positions.swapaxes(0, 1), 1):
-                share = partial(self._share, policy, data, scalars, self._statistics(data, chunks))
-                phase = f"epoch {epoch + 1}, minibatch {number}/{positions.shape[1]}"
-                totals = self._in_lanes(phase, chunks, share)
-                policy, moments, metrics = self._apply(policy, moments, totals, scalars)
-                steps.append(metrics)
-            means = average(steps)
-        return State(policy, state.extras | {"optimizer": moments}), means
+        policy, samples = state.policy, Samples(rollout, targets)
+        params, optimizer_state, metrics = self._descend(
+            policy.params, state.extras["optimizer"], policy._replace(params={}), samples, coefs, epoch
+        )
+        return State(policy._replace(params=params), state.extras | {"optimizer": optimizer_state}), metrics
 
-    def _in_lanes(self, phase: str, chunks: np.ndarray, function: Callable[[np.ndarray], Any]) -> list[Any]:
-        """Deals `[local devices, chunks, ...]` out to the lanes in a fixed order, and returns each one's sum."""
-        count = chunks.shape[1]
-        lanes = min(count, self._chunks.lanes)
+    def kl(self, before: Replay, after: Replay, rollout: Rollout) -> float:
+        """The mean KL divergence between two policies on the rollout's observations."""
+        return float(self._mean_kl(before.dist, after.dist, rollout.valid))
 
-        def lane(first: int) -> Any:
-            total = None
-            for index in range(first, count, lanes):
-                self._run.check(f"{phase}, chunk {index + 1}/{count}")
-                part = function(chunks[:, index])
-                total = part if total is None else self._add(total, part)
-                # Waiting lets an actor on the same device get a word in.
-                jax.tree.leaves(total)[0].block_until_ready()
-            return total
+    def explained_variance(self, value: Array, value_target: Array, rollout: Rollout) -> float:
+        return float(self._explained_variance(value, value_target, rollout.valid))
 
-        others = [self._threads.submit(lane, first) for first in range(1, lanes)]
-        return [lane(0), *(other.result() for other in others)]
-
-    def _positions(self, epoch: int) -> np.ndarray:
-        """`[local devices, minibatches, chunks, length, columns]`."""
-        args, layout = self._run.args, self._run.layout
-        rng = seeds.generator(args.seed, seeds.Stream.MINIBATCHES, self._run.progress.update, epoch)
-        sizes = {"envs": layout.columns, "devices": layout.learners, "count": args.num_minibatches}
-        if args.learns_sequences:
-            steps = args.num_steps + args.learns_whole_rollouts
-            length = steps if args.learns_whole_rollouts else args.bptt_length or steps
-            positions = minibatches.shuffled_sequences(rng, steps=steps, length=length, **sizes)
-        else:
-            positions = minibatches.shuffled_steps(rng, steps=args.num_steps, **sizes)
-        own = np.split(positions, layout.processes)[layout.process]
-        return minibatches.cut_into_chunks(own, self._chunks.samples, args.gradient_accumulation_steps)
+    def close(self) -> None:
+        self._passes.close()
 
 
-def average(metrics: list[dict[str, Any]]) -> dict[str, float]:
-    return {name: sum(float(each[name]) for each in metrics) / len(metrics) for name in metrics[0]}
+def _initialise(
+    agent: Agent, optimizer: Callable[[], Any], extra_params: MakeParams | None, others: tuple, seed: Array
+) -> State:
+    network_key, extra_key = jax.random.split(jax.random.key(seed))
+    policy = agent.init(network_key)
+    policy = policy._replace(params=policy.params | (extra_params(extra_key) if extra_params else {}))
+    extras = {"optimizer": optimizer().init(policy.params)}
+    for number, (name, (init, own_optimizer)) in enumerate(others):
+        params = init(jax.random.fold_in(extra_key, number))
+        extras[name] = {"params": params, "optimizer": own_optimizer.init(params)}
+    return State(policy, extras)
+
+
+def _policy_loss(loss: Loss, params: Any, policy: Policy, *piece: Any) -> tuple[Array, Arrays]:
+    return loss(policy._replace(params=params), *piece)
+
+
+def _replay(agent: Agent, policy: Policy, rollout: Rollout) -> Replay:
+    out = agent.unroll(policy, rollout)
+    return Replay(out.dist.log_prob(rollout.action), out.value, out.dist)
+
+
+def _normalise(
+    agent: Agent, gamma: float, policy: Policy, rollout: Rollout, earlier: Array
+) -> tuple[Policy, Array, Array]:
+    reward, moments, later = agent.rewards.prepare(rollout.reward, rollout.valid, policy.return_moments, earlier, gamma)
+    return agent.track_observations(policy, rollout)._replace(return_moments=moments), reward, later
+
+
+def _mean_kl(before: Distribution, after: Distribution, valid: Array) -> Array:
+    return Moments.of(before.kl(after), valid).mean

@@ -5,7 +5,6 @@ are added up, and summed across devices once. So no layout changes more than the
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,25 +14,35 @@ import optax
 from jax import Array
 
 from cleanjax.learner.minibatches import PADDING
-from cleanjax.networks.agent import Agent
-from cleanjax.rl.distributions import Distribution
 from cleanjax.rl.normalisers import LEARNERS, Moments
+from cleanjax.rl.programs import full_precision
 from cleanjax.rl.rollout import Rollout
 from cleanjax.rl.state import Policy
 
 Arrays = dict[str, Any]
-Data = tuple[Rollout, Arrays]
 Loss = Callable[[Policy, Rollout, Arrays, Arrays], tuple[Array, Arrays]]
 """From a policy, a `[length, columns]` piece of the rollout and of its targets, and the coefficients, to
 each sample's loss and metrics. The coefficients include "count": the whole minibatch's valid samples."""
+NetworkLoss = Callable[[Any, Policy, Rollout, Arrays, Arrays], tuple[Array, Arrays]]
+"""A `Loss` that is first given the parameters which it trains."""
+
+# Advantages that differ by less are rounding, which must not be blown up.
+SMALLEST_TARGET_VARIANCE = 1e-8
 
 
-class Replay(NamedTuple):
-    """What some policy makes of every row of a rollout."""
+class Samples(NamedTuple):
+    """`[T + 1, B, ...]` on each device."""
 
-    log_prob: Array
-    value: Array
-    dist: Distribution | None = None
+    rollout: Rollout
+    targets: Arrays
+
+
+class Constants(NamedTuple):
+    """The same on every device, and for every step of a pass."""
+
+    policy: Policy
+    coefs: Arrays
+    key_data: Any
 
 
 class Statistics(NamedTuple):
@@ -43,81 +52,99 @@ class Statistics(NamedTuple):
     moments: Moments | None
 
 
-class Total(NamedTuple):
-    """Some chunks' share of a minibatch's means."""
+class PartialMeans(NamedTuple):
+    """What some chunks add to their minibatch's mean gradient and metrics."""
 
     gradient: Any
     metrics: Arrays
 
 
-def add_up(trees: list[Any]) -> Any:
+def add_up(*trees: Any) -> Any:
     return jax.tree.map(lambda first, *others: sum(others, first), *trees)
 
 
-def take(data: Data, positions: Array) -> Data:
-    """The samples at `positions` in the flattened `[T + 1, B]` arrays. Padding is not valid."""
+def take(samples: Samples, positions: Array, key_data: Array) -> Samples:
+    """The samples at `[length, columns]` positions in the flattened `[T + 1, B]` arrays. Padding is not valid."""
+    whole, (rows, columns) = samples.rollout, samples.rollout.valid.shape
+    rollout, targets = jax.tree.map(partial(_gather, positions), (whole._replace(carry=None), samples.targets))
+    row, column = jnp.divmod(positions, columns)
+    carry = None
+    if whole.carry is not None:
+        period = (rows - 1) // (len(whole.carry) - 1) if len(whole.carry) > 1 else rows
+        carry = _gather(row[::period] // period * columns + column[::period], whole.carry)
+    # Numbered over all devices, so that no layout changes them. A loss that uses no key pays for none.
+    number = (jax.lax.axis_index(LEARNERS) * columns + column) * rows + row
+    key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
+    keys = jax.vmap(partial(jax.random.fold_in, key))(number.ravel()).reshape(number.shape)
+    return Samples(rollout._replace(carry=carry, valid=rollout.valid & (positions != PADDING), keys=keys), targets)
 
-    def gather(rows: Array) -> Array:
-        return jnp.take(rows.reshape(rows.shape[0] * rows.shape[1], *rows.shape[2:]), positions, 0, mode="clip")
 
-    rollout, targets = jax.tree.map(gather, data)
-    return rollout._replace(valid=rollout.valid & (positions != PADDING)), targets
+def _gather(positions: Array, rows: Array) -> Array:
+    return jnp.take(rows.reshape(rows.shape[0] * rows.shape[1], *rows.shape[2:]), positions, 0, mode="clip")
 
 
 def sum_over(function: Callable[[Array], Any], chunks: Array) -> Any:
     if len(chunks) == 1:
         return function(chunks[0])
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, chunks[0]))
-    return jax.lax.scan(lambda total, chunk: (add_up([total, function(chunk)]), None), zeros, chunks)[0]
+    return jax.lax.scan(lambda total, chunk: (add_up(total, function(chunk)), None), zeros, chunks)[0]
 
 
-@dataclass(frozen=True)
 class MinibatchStep:
-    loss: Loss
-    optimizer: optax.GradientTransformation
-    standardise: str | None
+    def __init__(
+        self, loss: NetworkLoss, optimizer: Callable[[], optax.GradientTransformation], standardise: str | None
+    ) -> None:
+        """`optimizer` makes one with a rate of 1. `standardise` names a target to normalise in each minibatch."""
+        self.traced = loss, optimizer, standardise
+        self.optimizer, self._loss, self._standardise = optimizer(), loss, standardise
 
     def epoch(
-        self, policy: Policy, moments: Any, data: Data, minibatches: Array, coefs: Arrays
-    ) -> tuple[Policy, Any, Arrays]:
-        def step(carry: tuple[Policy, Any], chunks: Array) -> tuple[tuple[Policy, Any], Arrays]:
-            policy, moments = carry
-            share = partial(self.share, policy, data, coefs, self.statistics(data, chunks))
-            total = sum_over(share, chunks)
-            policy, moments, metrics = self.apply(policy, moments, [total], coefs)
-            return (policy, moments), metrics
+        self, params: Any, optimizer_state: Any, constants: Constants, samples: Samples, minibatches: Array
+    ) -> tuple[Any, Any, Arrays]:
+        def step(carry: tuple[Any, Any], chunks: Array) -> tuple[tuple[Any, Any], Arrays]:
+            whole = self.statistics(samples, chunks)
+            means = sum_over(partial(self.chunk_gradient, carry[0], constants, samples, whole), chunks)
+            params, optimizer_state, metrics = self.apply(*carry, [means], constants.coefs)
+            return (params, optimizer_state), metrics
 
-        (policy, moments), metrics = jax.lax.scan(step, (policy, moments), minibatches)
-        return policy, moments, jax.tree.map(jnp.mean, metrics)
+        (params, optimizer_state), metrics = jax.lax.scan(step, (params, optimizer_state), minibatches)
+        return params, optimizer_state, jax.tree.map(jnp.mean, metrics)
 
-    def statistics(self, data: Data, chunks: Array) -> Statistics:
-        rollout, targets = take(data, chunks)
-        count = jnp.maximum(jax.lax.psum(rollout.valid.sum(dtype=jnp.float32), LEARNERS), 1)
-        return Statistics(count, Moments.of(targets[self.standardise], rollout.valid) if self.standardise else None)
+    def statistics(self, samples: Samples, chunks: Array) -> Statistics:
+        valid = _gather(chunks, samples.rollout.valid) & (chunks != PADDING)
+        count = jnp.maximum(jax.lax.psum(valid.sum(dtype=jnp.float32), LEARNERS), 1)
+        if self._standardise is None:
+            return Statistics(count, None)
+        moments = Moments.of(_gather(chunks, samples.targets[self._standardise]), valid)
+        return Statistics(count, moments._replace(variance=moments.variance + SMALLEST_TARGET_VARIANCE))
 
-    def share(self, policy: Policy, data: Data, coefs: Arrays, whole: Statistics, chunk: Array) -> Total:
-        return Total(*jax.grad(self._means, has_aux=True)(policy.params, policy, whole, take(data, chunk), coefs))
+    @full_precision
+    def chunk_gradient(
+        self, params: Any, constants: Constants, samples: Samples, whole: Statistics, chunk: Array
+    ) -> PartialMeans:
+        piece = take(samples, chunk, constants.key_data)
+        return PartialMeans(*jax.grad(self._means, has_aux=True)(params, constants, piece, whole))
 
-    def apply(self, policy: Policy, moments: Any, totals: list[Total], coefs: Arrays) -> tuple[Policy, Any, Arrays]:
-        gradient, metrics = jax.lax.psum(add_up(totals), LEARNERS)
-        direction, moments = self.optimizer.update(gradient, moments, policy.params)
-        params = optax.tree.add_scale(policy.params, coefs["learning_rate"], direction)
-        return policy._replace(params=params), moments, metrics | {"grad_norm": optax.tree.norm(gradient)}
+    @full_precision
+    def apply(
+        self, params: Any, optimizer_state: Any, means: list[PartialMeans], coefs: Arrays
+    ) -> tuple[Any, Any, Arrays]:
+        gradient, metrics = jax.lax.psum(add_up(*means), LEARNERS)
+        direction, optimizer_state = self.optimizer.update(gradient, optimizer_state, params)
+        params = optax.tree.add_scale(params, coefs["learning_rate"], direction)
+        return params, optimizer_state, metrics | {"grad_norm": optax.tree.norm(gradient)}
 
-    def _means(self, params: Any, policy: Policy, whole: Statistics, data: Data, coefs: Arrays) -> tuple[Array, Arrays]:
-        """One chunk's share of the minibatch's mean loss and metrics."""
-        rollout, targets = data
+    def _means(self, params: Any, constants: Constants, piece: Samples, whole: Statistics) -> tuple[Array, Arrays]:
+        rollout, targets = piece
         # Whatever an ignored step holds must not reach the gradient, not even as 0 * inf.
         cleared = jax.tree.map(lambda x: _clear(x, rollout.valid), (rollout.action, rollout.log_prob, targets))
         rollout, targets = rollout._replace(action=cleared[0], log_prob=cleared[1]), cleared[2]
-        if whole.moments is not None and self.standardise:
-            targets = targets | {self.standardise: whole.moments.standardise(targets[self.standardise])}
-        loss, metrics = self.loss(
-            policy._replace(params=params), rollout, targets, coefs | {"count": whole.valid_samples}
-        )
-        means = {
-            name: _clear(x, rollout.valid).sum() / whole.valid_samples for name, x in (metrics | {"loss": loss}).items()
-        }
+        if whole.moments is not None and self._standardise:
+            targets = targets | {self._standardise: whole.moments.standardise(targets[self._standardise])}
+        coefs = constants.coefs | {"count": whole.valid_samples}
+        loss, metrics = self._loss(params, constants.policy, rollout, targets, coefs)
+        terms = metrics | {"loss": loss}
+        means = {name: _clear(x, rollout.valid).sum() / whole.valid_samples for name, x in terms.items()}
         return means["loss"], means
 
 
@@ -125,17 +152,16 @@ def _clear(x: Array, valid: Array) -> Array:
     return jnp.where(valid.reshape(valid.shape + (1,) * (x.ndim - valid.ndim)), x, 0)
 
 
-def replay_chunk(agent: Agent, policy: Policy, rollout: Rollout, chunk: Array) -> Replay:
+@full_precision
+def map_chunk(function: Callable[..., Any], shared: tuple, key_data: Array, rollout: Rollout, chunk: Array) -> Any:
     """Has the whole rollout's shape, and zeros outside the chunk, so that chunks add up."""
-    piece, _ = take((rollout, {}), chunk)
-    out = agent.unroll(policy, piece)
     row, column = jnp.divmod(chunk, rollout.valid.shape[1])
 
     def placed(x: Array) -> Array:
-        return jnp.zeros(rollout.valid.shape + x.shape[2:]).at[row, column].set(x, mode="drop")
+        return jnp.zeros(rollout.valid.shape + x.shape[2:], x.dtype).at[row, column].set(x, mode="drop")
 
-    return jax.tree.map(placed, Replay(out.dist.log_prob(piece.action), out.value, out.dist))
+    return jax.tree.map(placed, function(*shared, take(Samples(rollout, {}), chunk, key_data).rollout))
 
 
-def replay_all(agent: Agent, policy: Policy, rollout: Rollout, chunks: Array) -> Replay:
-    return sum_over(partial(replay_chunk, agent, policy, rollout), chunks)
+def map_chunks(function: Callable[..., Any], shared: tuple, key_data: Array, rollout: Rollout, chunks: Array) -> Any:
+    return sum_over(partial(map_chunk, function, shared, key_data, rollout), chunks)

@@ -1,7 +1,11 @@
 """The settings from which a network is built, and rebuilt from a run's folder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal
+
+from cleanjax.ranges import Count, Positive
+from cleanjax.rl.spaces import Part
 
 
 @dataclass(frozen=True)
@@ -10,44 +14,56 @@ class NetworkSettings:
 
     network: Literal["resnet", "nature", "small", "mlp"] = "mlp"
     """The encoder of images: IMPALA's ResNet, DQN's network, a small one, or none."""
-    channels: tuple[int, ...] = (16, 32, 32)
+    channels: tuple[Count, ...] = (16, 32, 32)
     """The channels of each stage of the ResNet."""
-    hiddens: tuple[int, ...] = (64, 64)
+    hiddens: tuple[Count, ...] = (64, 64)
     """The sizes of the dense layers that end the encoder."""
     activation: Literal["relu", "elu", "tanh", "silu", "gelu"] = "tanh"
     """The encoder's activation."""
     weight_init: Literal["orthogonal", "lecun", "xavier", "he"] = "orthogonal"
     """How the hidden layers' weights start."""
     separate_critic: bool = False
-    """Give the critic an encoder and a memory of its own."""
-    recurrent: Literal["gru", "lstm"] | None = None
-    """The kind of memory, if any."""
-    recurrent_size: int = 128
+    """Give the critic an encoder and a recurrent core of its own."""
+    actor_obs: tuple[str, ...] = ()
+    """The keys of the observation that the actor sees; by default all but privileged_state. The critic sees all."""
+    frame_stack: Count = 1
+    """Show the network this many of the episode's newest observations. On Atari it replaces the usual 4."""
+    recurrent: Literal["gru", "lstm", "core"] | None = None
+    """The kind of recurrent core, if any; core is the module that Python gives as core=."""
+    recurrent_size: Count = 128
     """The units in each recurrent layer."""
-    recurrent_layers: int = 1
+    recurrent_layers: Count = 1
     """The number of recurrent layers."""
-    bptt_length: int | None = None
-    """Steps of backpropagation through time, from the actor's stored state; None is the whole rollout."""
+    bptt_length: Count | None = None
+    """Steps of backpropagation through time, from the actor's stored carry; None is the whole rollout."""
     state_dependent_std: bool = False
     """Compute the spread of continuous actions from the observation."""
-    initial_std: float = 1.0
+    initial_std: Positive = 1.0
     """The starting spread of continuous actions, where their bounds are -1 and 1."""
     normalize_obs: bool = False
     """Standardise each element of the observation by its running moments."""
-    obs_clip: float = 10.0
+    obs_clip: Positive = 10.0
     """The bound on standardised observations."""
     normalize_reward: bool = False
     """Divide rewards by the running deviation of the discounted return."""
     normalize_value: bool = False
     """Let the critic learn standardised targets."""
-    reward_scale: float = 1.0
+    reward_scale: Positive = 1.0
     """Multiply rewards by this, before any clipping."""
-    reward_clip: float | None = None
+    reward_clip: Positive | None = None
     """The bound on the rewards that are learned from. Logged returns are never clipped."""
 
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> "NetworkSettings":
-        """From all of a run's settings."""
-        names = {field.name for field in fields(NetworkSettings)} & stored.keys()
-        values: dict[str, Any] = {n: tuple(stored[n]) if isinstance(stored[n], list) else stored[n] for n in names}
+    def among(settings: Mapping[str, Any]) -> "NetworkSettings":
+        """From all of a run's settings, also as JSON gives them."""
+        own = {field.name: settings[field.name] for field in fields(NetworkSettings) if field.name in settings}
+        values: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in own.items()}
         return NetworkSettings(**values)
+
+    def actor_sees(self, part: Part) -> bool:
+        return not self.actor_obs or part.kind == "mask" or any(is_under(part, key) for key in self.actor_obs)
+
+
+def is_under(part: Part, key: str) -> bool:
+    """An observation whose mask comes from elsewhere is wrapped as "observation", which the user need not know."""
+    return f"{part.name}/".startswith((f"{key}/", f"observation/{key}/"))

@@ -1,18 +1,24 @@
 """Defaults as data. `families.toml` holds what the algorithms share; each algorithm has a file of its own.
 
 An algorithm's `[all]` is overridden by `[families.NAME]`. A preset's `settings` override both, and are
-overridden by the preset's own `families.NAME`. A preset with a `families` table is for those alone.
+overridden by the preset's own `families.NAME`. A built-in preset with a `families` table is for those alone.
 """
 
 import tomllib
+from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from cleanjax.errors import UsageError
 
-ALGORITHMS = ("ppo", "impala", "appo")
+SCRIPTS = {"ppo": "ppo_impala_atari", "impala": "impala_atari", "appo": "appo_atari"}
+"""Each algorithm, and the module that holds it."""
+
+Layer = dict[str, Any]
 
 
+@cache
 def read(name: str) -> dict[str, Any]:
     return tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
 
@@ -23,43 +29,52 @@ def named(algorithm: str) -> dict[str, Any]:
     return {name: _overlay(shared.get(name, {}), own) for name, own in read(algorithm)["presets"].items()}
 
 
-def defaults(
-    algorithm: str, family: str, preset: str | None = None, edits: dict[str, Any] | None = None
-) -> dict[str, Any]:
-    """`edits` are a script's own defaults for shared flags. They beat the family's, and lose to a preset."""
+def family_layers(algorithm: str, family: str | None) -> list[Layer]:
     shared, own = read("families"), read(algorithm)
-    layers = [own["all"], shared["families"].get(family, {}), own["families"].get(family, {}), edits or {}]
-    if preset is not None:
-        chosen = _preset(named(algorithm), preset.lower().replace("_", "-"))
-        if family not in chosen.get("families", [family]):
+    return [own["all"], shared["families"].get(family, {}), own["families"].get(family, {})]
+
+
+def is_file(preset: str) -> bool:
+    return preset.lower().endswith(".toml") or "/" in preset
+
+
+def preset_layers(algorithm: str, preset: str, family: str | None) -> list[Layer]:
+    """Without a family, the part that holds for all."""
+    if is_file(preset):
+        chosen = _read_file(Path(preset).expanduser())
+    else:
+        chosen = _built_in(algorithm, preset.lower().replace("_", "-"))
+        if family and family not in chosen.get("families", [family]):
             suited = " and ".join(chosen["families"])
             raise UsageError(f"--preset {preset} is for {suited} environments, and this one is {family}")
-        layers += [chosen.get("settings", {}), chosen.get("families", {}).get(family, {})]
-    return merge(*({key: _python(value) for key, value in layer.items()} for layer in layers))
+    return [chosen.get("settings", {}), chosen.get("families", {}).get(family, {})]
 
 
-def merge(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers win, but `env_kwargs` add up."""
-    merged = {key: value for layer in layers for key, value in layer.items()}
-    return merged | {"env_kwargs": {k: v for layer in layers for k, v in layer.get("env_kwargs", {}).items()}}
+def _read_file(path: Path) -> dict[str, Any]:
+    """A user's file may also have its settings at the top."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        families = {family: dict(layer) for family, layer in content.pop("families", {}).items()}
+        settings = content | content.pop("settings", {})
+    except OSError as error:
+        raise UsageError(f"--preset {path}: {error.strerror}") from None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UsageError(f"--preset {path} is not a TOML file of settings: {error}") from None
+    if unknown := families.keys() - (known := read("families")["families"].keys()):
+        raise UsageError(f"--preset {path}: there is no family {unknown.pop()}; try {', '.join(known)}")
+    notes = ("source", "differences", "settings")
+    return {"settings": {name: value for name, value in settings.items() if name not in notes}, "families": families}
+
+
+def _built_in(algorithm: str, name: str) -> dict[str, Any]:
+    if name in (presets := named(algorithm)):
+        return presets[name]
+    owners = [algorithm for algorithm in SCRIPTS if name in read(algorithm)["presets"]]
+    elsewhere = f" (it belongs to {' and '.join(owners)})" if owners else ""
+    raise UsageError(f"--preset {name} is not one of this script's{elsewhere}: {', '.join(presets)}, or a .toml file")
 
 
 def _overlay(base: Any, changes: Any) -> Any:
     if not isinstance(base, dict):
         return changes
     return base | {key: _overlay(base.get(key), value) for key, value in changes.items()}
-
-
-def _preset(presets: dict[str, Any], name: str) -> dict[str, Any]:
-    if name in presets:
-        return presets[name]
-    owners = [algorithm for algorithm in ALGORITHMS if name in read(algorithm)["presets"]]
-    elsewhere = f" (it belongs to {' and '.join(owners)})" if owners else ""
-    raise UsageError(f"--preset {name} is not one of this script's{elsewhere}: {', '.join(presets)}")
-
-
-def _python(value: Any) -> Any:
-    """TOML has no None, no tuples and no numbers as keys."""
-    if isinstance(value, dict):
-        return {int(key) if key.isdigit() else key: item for key, item in value.items()}
-    return tuple(value) if isinstance(value, list) else None if value == "None" else value

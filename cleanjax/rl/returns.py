@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from cleanjax.rl.normalisers import Moments
 from cleanjax.rl.rollout import Rollout
 
 
@@ -32,6 +33,12 @@ def vtrace(rollout: Rollout, value: Array, log_prob: Array, *, gamma: float, tra
     correction = _sum_backwards(rho * td_error, gamma * trace * rho * _goes_on(rollout))
     # The advantage bootstraps from the next step's target, so it is the very sum that corrects the value.
     return Returns(correction, value + correction)
+
+
+def explained_variance(value: Array, value_target: Array, valid: Array) -> Array:
+    """1 for a perfect critic, and 0 for a constant one. Call it under the learners' `pmap`."""
+    spread, unexplained = Moments.of(jnp.stack([value_target, value_target - value], -1), valid).variance
+    return jnp.where(spread > 0, 1 - unexplained / spread, 0)
 
 
 def _goes_on(rollout: Rollout) -> Array:

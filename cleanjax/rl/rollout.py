@@ -14,14 +14,15 @@ class Rollout(NamedTuple):
     """
 
     obs: tuple[Array, ...]
-    memory: Array | None
-    """The recurrent state that the actor had before this observation."""
+    carry: Array | None
+    """`[starts, B, size]`: the actor's recurrent state before the first row, and before every `bptt_length`-th."""
     action: Array
     log_prob: Array
     value: Array
     reward: Array
+    """The environment's own, until `Learner.normalise` has prepared it."""
     terminated: Array
     truncated: Array
     valid: Array
-    discounted_return: Array | None = None
-    """The episode's discounted rewards so far, for the reward normaliser."""
+    keys: Array | None = None
+    """Inside a loss: a random key for each step, the same in every layout and new in every pass."""

@@ -13,10 +13,16 @@ class Stream(IntEnum):
     ACTIONS = 2
     MINIBATCHES = 3
     EVALUATION = 4
+    LOSSES = 5
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *indices)))
+
+
+def key_data(seed: int, stream: Stream, *indices: int) -> np.ndarray:
+    """The bits of a JAX key, made without a device."""
+    return np.random.SeedSequence(seed, spawn_key=(stream, *indices)).generate_state(2)
 
 
 def training_seeds(seed: int, envs: range, first_update: int = 0) -> list[int]:

@@ -1,60 +1,38 @@
-"""Notices errors in other threads and stalls, and ends the process if the main thread cannot."""
+"""Notices errors in other threads and stalls, and concludes a failed run if its own thread cannot."""
 
-import faulthandler
-import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
-from contextlib import suppress
-from typing import NoReturn
 
-import psutil
-
+from cleanjax.actors.env_thread import EnvThread
 from cleanjax.errors import RunError
 
 TICK_SECONDS = 0.25
-# How long the main thread may take to notice a failure. It cannot while it compiles or waits for a peer.
+# How long the run's thread may take to notice a failure. It cannot while it compiles or waits for a peer.
 GRACE_SECONDS = 3.0
-
-
-class Watch:
-    """A context around calls that must return within the timeout."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.calls, self.waiting = name, 0, False
-
-    def __enter__(self) -> None:
-        self.calls += 1
-        self.waiting = True
-
-    def __exit__(self, *_: object) -> None:
-        self.waiting = False
 
 
 class Watchdog(threading.Thread):
     """Time is counted in ticks, so that a suspended job does not wake up to find itself stalled."""
 
-    def __init__(self, timeout: float, on_tick: Callable[[], None], give_up: Callable[[], None]) -> None:
+    def __init__(self, timeout: float) -> None:
         super().__init__(name="watchdog", daemon=True)
         self.error: BaseException | None = None
+        self.stacks = ""
+        """Where each thread was when a stall was noticed."""
         self.peer_timeout: float | None = None
         """If set, how long the whole process may make no progress."""
-        self.learner_steps = 0
-        self.threads_left = False
-        self._timeout, self._on_tick, self._give_up = timeout, on_tick, give_up
-        self._watches: list[Watch] = []
-        self._done = threading.Event()
-
-    def watch(self, name: str) -> Watch:
-        self._watches.append(watch := Watch(name))
-        return watch
+        self.heartbeats = 0
+        self.threads: list[EnvThread] = []
+        self.checks: list[Callable[[], None]] = []
+        """Each raises if something has gone wrong."""
+        self.on_stuck: Callable[[], object] | None = None
+        self._timeout, self._done = timeout, threading.Event()
 
     def fail(self, error: BaseException) -> None:
         """Keeps the first error, which is the cause of the others."""
         self.error = self.error or error
-
-    def abandon_thread(self) -> None:
-        self.threads_left = True
 
     def stop(self) -> None:
         self._done.set()
@@ -68,32 +46,27 @@ class Watchdog(threading.Thread):
             return unchanged[name][1]
 
         while not self._done.wait(TICK_SECONDS):
-            try:
-                self._on_tick()
-            except Exception as error:
-                self.fail(error)
+            for check in self.checks:
+                try:
+                    check()
+                except Exception as error:
+                    self.fail(error)
             if self.error is not None:
-                if seconds_at("failure", 0) >= GRACE_SECONDS:
-                    self._give_up()
+                if seconds_at("failure", 0) >= GRACE_SECONDS and (on_stuck := self.on_stuck):
+                    on_stuck()
                 continue
-            for watch in self._watches:
-                if seconds_at(watch.name, watch.calls) >= self._timeout and watch.waiting:
-                    self._stalled(f"{watch.name} has had no answer from its environments for {self._timeout:g} s")
-            idle = seconds_at("process", self.learner_steps + sum(watch.calls for watch in self._watches))
-            if self.peer_timeout is not None and idle >= self.peer_timeout:
-                self._stalled(f"nothing has moved for {self.peer_timeout:g} s: a process of this run is stuck")
+            for thread in self.threads:
+                if seconds_at(thread.name, thread.calls if thread.waiting else -1) >= self._timeout and thread.waiting:
+                    self._stalled(f"{thread.name} has had no answer from its environments for {self._timeout:g} s")
+            idle = seconds_at("process", self.heartbeats + sum(thread.calls for thread in self.threads))
+            if (timeout := self.peer_timeout) is not None and idle >= timeout:
+                self._stalled(f"nothing has moved for {timeout:g} s: a process of this run is stuck")
 
     def _stalled(self, message: str) -> None:
         if self.error is None:
-            faulthandler.dump_traceback(sys.__stderr__ or sys.stderr)
+            names = {thread.ident: thread.name for thread in threading.enumerate()}
+            self.stacks = "\n".join(
+                f"Thread {names.get(ident, ident)}:\n{''.join(traceback.format_stack(frame))}"
+                for ident, frame in sys._current_frames().items()
+            )
             self.fail(RunError(f"{message} (--stall-timeout); the threads' stacks are above"))
-
-
-def exit_now(status: int) -> NoReturn:
-    """Skips Python's shutdown, which aborts under a running actor and waits minutes for lost peers."""
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)

@@ -8,7 +8,6 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from hub_stand_in import hub
 from PIL import Image
 from support import ENDLESS, TINY, Folder, Process, exit_status, launch, tensorboard_steps, train
 
@@ -55,10 +54,7 @@ def test_evaluation_is_repeatable_and_takes_a_checkpoint_and_a_protocol(command)
     assert first == again
     assert greedy["returns"] != first["returns"]
     assert (first["update"], earlier["update"], capped["returns"]) == (4, 2, [3] * 7)
-    assert (
-        best["update"]
-        == max(Folder("run").points[1::2], key=lambda p: p.get("charts/avg_episodic_return", 0))["update"]
-    )
+    assert best == first, "too few episodes have ended for any other to be the best"
     assert "it has those of updates 2, 4" in command("eval run --checkpoint 3", 2).err
 
 
@@ -189,20 +185,7 @@ def test_a_follower_copes_with_a_checkpoint_that_is_deleted_under_it(monkeypatch
     for steps in (128, 256):
         run = train("ppo", f"{TINY} --total-timesteps {steps}")
     load = checkpoints.load
-    monkeypatch.setattr(checkpoints, "load", lambda path: (path.name == "4" and shutil.rmtree(path), load(path))[1])
+    monkeypatch.setattr(
+        checkpoints, "load", lambda path, *a: (path.name == "4" and shutil.rmtree(path), load(path, *a))[1]
+    )
     assert [policy.progress.update for policy in follow(run.path, patience=0)] == [2]
-
-
-def test_an_upload_holds_the_policy_its_settings_a_video_and_the_measured_score(here, monkeypatch, command):
-    monkeypatch.setenv("HF_HOME", str(here / "hub-home"))
-    monkeypatch.setenv("HF_TOKEN", "hf_not_a_real_token")
-    with hub(here / "download") as (address, repos):
-        monkeypatch.setenv("HF_ENDPOINT", address)
-        launch("ppo", f"{SHORT} --upload-model --hf-entity lab --run-dir {here / 'private-run'}").expect(0)
-    assert repos == ["lab/CartPole-v1-ppo_impala_atari-seed1"]
-    assert {"policy.jax", "replay.mp4", "README.md"} <= {path.name for path in Path("download").iterdir()}
-    score = json.loads(command("eval download --episodes 10 --json").out)["mean_return"]
-    assert f"value: {score}" in Path("download/README.md").read_text()
-    for path in (path for path in Path("download").rglob("*") if path.is_file()):
-        assert b"private-run" not in path.read_bytes()
-        assert b"hf_not_a_real" not in path.read_bytes()

@@ -42,12 +42,12 @@ def test_a_signal_to_one_stops_both_and_both_resume_from_process_zero():
 
     # Process 0 goes on long after the other has left, as it does to score or upload.
     late = """
-import pathlib, time, cleanjax.ppo_impala_atari as script
-def late(run, publish=script.publish):
+import pathlib, time, cleanjax.run.ending as ending
+def late(*args, write=ending.write_outputs):
     while not pathlib.Path("left").exists():
         time.sleep(0.1)
-    publish(run)
-script.publish = late
+    write(*args)
+ending.write_outputs = late
 """
     first, second = pair("ppo", f"{flags} --save-model", (late, None))
     second.expect(0)

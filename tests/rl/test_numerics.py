@@ -10,7 +10,6 @@ import rlax
 import scipy.stats
 
 from cleanjax import appo_atari, ppo_impala_atari
-from cleanjax.actors.episodes import EpisodeCounter, newest
 from cleanjax.learner import minibatches
 from cleanjax.rl import losses, returns, seeds
 from cleanjax.rl.distributions import Distribution, choice_log_probs, sampling_noise
@@ -194,7 +193,9 @@ def test_appo_divides_by_the_larger_of_the_target_and_half_the_behaviour():
 @pytest.mark.parametrize(("kl", "scale", "kl_coef"), [(0.021, 1 / 1.5, 1.5), (0.01, 1, 1), (0.004, 1.5, 0.5)])
 def test_coefficients_follow_the_kl(kl, scale, kl_coef):
     args = appo_atari.Args(adaptive_lr_kl=0.01, kl_penalty=True)
-    extras = appo_atari.adapt(args, State(None, appo_atari.initial_extras(args, None)), 1, kl).extras
+    extras = appo_atari.adapt(
+        args, State(None, appo_atari.initial_extras(args, None)), 1, {"update_kl": kl, "target_kl": kl}
+    ).extras
     assert (extras["rate_scale"], extras["kl_coef"]) == approx((scale, kl_coef))
 
 
@@ -224,16 +225,3 @@ def test_no_two_environments_share_a_seed_and_evaluation_has_its_own():
     assert len(training) == 768
     assert max(training) < seeds.SEED_RANGE <= min(seeds.evaluation_seeds(1, range(256)))
     assert training.isdisjoint(seeds.training_seeds(1, range(256), first_update=5))
-
-
-def test_lives_add_up_to_one_episode_across_rollouts():
-    counter = EpisodeCounter(range(1))
-    assert not len(counter.finished(np.array(column(4, 99, 7)), np.array(column(1, 0, 1), bool), np.zeros((3, 1))))
-    (episode,) = counter.finished(np.array(column(0, 10)), np.array(column(0, 1), bool), np.array(column(0, 1)))
-    assert (episode["score"], episode["length"]) == (21, 3)
-
-
-def test_episodes_are_ordered_by_step_and_then_by_environment():
-    ones = np.ones((30, 2), bool)
-    last = newest([EpisodeCounter(columns).finished(ones, ones, ones) for columns in (range(2, 4), range(2))])
-    assert last[["step", "column"]].tolist() == [(step, env) for step in range(5, 30) for env in range(4)]
