@@ -4,8 +4,11 @@ import json
 from types import SimpleNamespace
 
 import hub_stand_in
+import numpy as np
 import pytest
+from support import train
 
+import cleanjax
 from cleanjax.errors import RunError
 from cleanjax.evaluation import hub
 
@@ -110,3 +113,12 @@ def test_a_missing_file_leaves_no_repository(upload, remote):
     with pytest.raises(RunError, match="checkpoints"):
         upload(update=6)
     assert not remote.repos
+
+
+def test_a_users_own_environment_uploads_as_a_folder_that_loads(remote, here):
+    run = train("ppo", "--env-id toy_envs:Constant --smoke-test --upload-model --hf-entity lab")
+    assert remote.repos == {"lab/toy_envs-Constant-ppo_impala_atari-seed1": "private"}
+    assert str(here) not in (remote.folder / "config.json").read_text()
+    obs = np.ones((2, 1), np.float32)
+    trained, downloaded = (cleanjax.load_policy(folder).value(obs) for folder in (run.path, remote.folder))
+    np.testing.assert_array_equal(downloaded, trained)

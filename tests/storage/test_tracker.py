@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import psutil
 import pytest
+from support import ENDLESS, TINY, Folder, launch
 
 from cleanjax.errors import UsageError
 from cleanjax.storage import tracker
@@ -30,24 +31,29 @@ def opened(folder, warn=pytest.fail, run_id="id"):
 
 
 def records(path):
-    """Of a short .wandb file, in which none is split between blocks."""
+    """A .wandb file is a LevelDB log: a header, then records in pieces that never cross a block's end."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    content = path.read_bytes()[7:]
-    while content:
-        _, size, _ = struct.unpack("<IHB", content[:7])
-        yield Record.FromString(content[7 : 7 + size])
-        content = content[7 + size :]
+    content, position, record, block = path.read_bytes(), 7, b"", 32768
+    while position + 7 <= len(content):
+        _, size, kind = struct.unpack_from("<IHB", content, position)
+        record += content[position + 7 : position + 7 + size]
+        position += 7 + size
+        if position <= len(content) and kind in (1, 4):
+            yield Record.FromString(record)
+            record = b""
+        if (left := -position % block) < 7:
+            position += left
 
 
-def dashboard(folder, run_id="id"):
-    """The (global_step, score) of each row that wandb keeps, the charts' x-axis, and the last exit code."""
+def dashboard(folder, run_id="id", metric="score"):
+    """The (global_step, metric) of each row that wandb keeps, the charts' x-axis, and the last exit code."""
     rows, axis, exit_code, newest = [], None, None, -1
     for path in sorted(folder.glob(f"wandb/offline-run-*/run-{run_id}.wandb"), key=lambda path: path.stat().st_mtime):
         for record in records(path):
             if record.HasField("history") and record.history.step.num > newest:
                 row = {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
-                rows.append((row["global_step"], row["score"]))
+                rows.append((row["global_step"], row[metric]))
                 newest = record.history.step.num
             elif record.HasField("metric") and record.metric.glob_name == "*":
                 axis = record.metric.step_metric
@@ -121,6 +127,20 @@ sys.exit(143)
     assert (process.returncode, output) == (143, "")
     assert dashboard(tmp_path) == ([(step, step) for step in range(1, 2 + more)], "global_step", 0)
     assert all_ended(children)
+
+
+@pytest.mark.usefixtures("here")
+def test_a_tracked_run_whose_job_is_cancelled_exits_143_with_every_point_on_the_dashboard():
+    process, run = launch("ppo", f"{TINY} {ENDLESS} --log-frequency 20 --track --run-dir run"), Folder("run")
+    process.until(lambda: len(run.points) >= 2)
+    job = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    for member in job:
+        with suppress(psutil.NoSuchProcess):
+            member.terminate()
+    assert "Traceback" not in process.expect(143)
+    rows, _, exit_code = dashboard(run.path, run.config["tracker_id"], "update")
+    assert (rows, exit_code) == (list(zip(run.column("global_step"), run.column("update"), strict=True)), 0)
+    assert all_ended(job)
 
 
 def test_a_trainer_that_is_killed_leaves_a_failed_run_and_no_process(tmp_path):
