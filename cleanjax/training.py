@@ -107,7 +107,9 @@ class Learner(DeviceLearner):
             local_devices=placement.learners,
             pace=run,
             restore=run.restore,
+            discounted_rewards=run.discounted_rewards,
         )
+        run.learner = self
         run.cleanup.callback(self.close)
 
 
@@ -115,3 +117,4 @@ class Actors(ActorTeam):
     def __init__(self, run: Run, actor_devices: Sequence[Any]) -> None:
         run.placement.place_actors(actor_devices)
         super().__init__(supervisor=run)
+        run.actors = self

@@ -116,6 +116,14 @@ def launch(algorithm, flags, prelude=None, **options):
     return Process(*words, *shlex.split(flags), **options)
 
 
+def pair(algorithm, flags, preludes=(None, None), second=""):
+    cluster = f"--distributed --coordinator-address 127.0.0.1:{free_port()} --num-processes 2"
+    return [
+        launch(algorithm, f"{flags} {cluster} --process-id {index} --run-dir host{index} {second * index}", prelude)
+        for index, prelude in enumerate(preludes)
+    ]
+
+
 def at_update(update, action):
     """A prelude that runs `action` as that update is recorded."""
     return f"""

@@ -1,13 +1,13 @@
 """Whole episodes with raw rewards, in an order that no layout changes, and a mean of them that is not biased."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from cleanjax.envs.batch import TimeStep
-
 WINDOW = 100
+
+Info = dict[str, float]
 
 
 class Episode(NamedTuple):
@@ -15,7 +15,7 @@ class Episode(NamedTuple):
     column: int
     score: float
     length: int
-    info: dict[str, float]
+    info: Info
 
 
 class Balance(NamedTuple):
@@ -41,48 +41,84 @@ class Balance(NamedTuple):
         return self.sum_of_means / self.columns if self.columns and not self.empty else None
 
 
+class Ended(NamedTuple):
+    """The episodes of a rollout. Only the last `WINDOW` are told in full."""
+
+    number: int = 0
+    newest: Sequence[Episode] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence["Ended"]) -> "Ended":
+        """Ordered by step, and then by column."""
+        episodes = sorted(Episode(*episode) for _, newest in parts for episode in newest)
+        return cls(sum(number for number, _ in parts), episodes[-WINDOW:])
+
+
+class Totals(NamedTuple):
+    """For each column. A rollout replaces these arrays and never changes them, so that they can be saved later."""
+
+    score: np.ndarray
+    length: np.ndarray
+    """Both are of the running episode."""
+    ended: np.ndarray
+    recent: np.ndarray
+    """The scores of the last few episodes, in a ring."""
+
+
 class EpisodeCounter:
     """Adds up the running episodes of some of `all_columns` rollout columns."""
 
     def __init__(self, columns: range, all_columns: int, teams: Sequence[str] = ()) -> None:
         self._first, self._teams, self._steps = columns.start, teams, 0
-        self._score, self._length = np.zeros(len(columns)), np.zeros(len(columns), np.int64)
-        self._quota = np.array([max(1, len(range(column, WINDOW, all_columns))) for column in columns])
-        self._recent, self._ended = np.zeros((len(columns), self._quota.max())), np.zeros(len(columns), np.int64)
+        self._quota = np.maximum(1, -((np.array(columns) - WINDOW) // all_columns))
+        zeros = np.zeros(len(columns), np.int64)
+        self.totals = Totals(zeros.astype(float), zeros, zeros, np.zeros((len(columns), -(-WINDOW // all_columns))))
 
-    def finished(self, steps: Sequence[TimeStep], valid: np.ndarray) -> list[Episode]:
-        """The episodes that end in `steps`, the answers to `[T, B]` actions of which the `valid` ones counted."""
-        score, game_over = np.array([step.score for step in steps]), np.array([step.game_over for step in steps])
-        scores = self._score + np.where(valid, score, 0).cumsum(0, dtype=np.float64)
-        lengths = self._length + valid.cumsum(0)
-        counted_score, counted_length = np.zeros_like(self._score), np.zeros_like(self._length)
-        episodes = []
-        for row, column in np.argwhere(game_over).tolist():
-            if length := int(lengths[row, column] - counted_length[column]):
-                total = float(scores[row, column] - counted_score[column])
-                info = episode_info(steps[row], column, total, self._teams)
-                episodes.append(Episode(self._steps + row, self._first + column, total, length, info))
-                self._recent[column, self._ended[column] % self._quota[column]] = total
-                self._ended[column] += 1
-            counted_score[column], counted_length[column] = scores[row, column], lengths[row, column]
-        self._score, self._length = scores[-1] - counted_score, lengths[-1] - counted_length
-        self._steps += len(steps)
-        return episodes
+    def count(
+        self, score: np.ndarray, valid: np.ndarray, game_over: np.ndarray, info_at: Callable[[int, int], Info]
+    ) -> Ended:
+        """From the `[T, B]` answers to actions of which the `valid` ones counted."""
+        before, first_step = self.totals, self._steps
+        self._steps += len(score)
+        running = np.where(valid, np.stack([score, valid], dtype=float), 0).cumsum(1) + np.stack(before[:2])[:, None]
+        columns, rows = np.nonzero(game_over.T)
+        # An episode's score and length are the running sums at its end, less those at the end before it.
+        at_ends, counted = running[:, rows, columns], np.zeros_like(running[:, 0])
+        counted[:, columns] = at_ends
+        at_ends[:, 1:] -= np.where(columns[1:] == columns[:-1], at_ends[:, :-1], 0)
+        played = at_ends[1] > 0
+        columns, rows, (scores, lengths) = columns[played], rows[played], at_ends[:, played]
+
+        recent, ordinal = before.recent.copy(), np.arange(len(columns)) - np.searchsorted(columns, columns)
+        recent[columns, (before.ended[columns] + ordinal) % self._quota[columns]] = scores
+        score_left, length_left = running[:, -1] - counted
+        ended = before.ended + np.bincount(columns, minlength=len(recent))
+        self.totals = Totals(score_left, length_left.astype(np.int64), ended, recent)
+
+        last = np.argsort(rows, kind="stable")[-WINDOW:]
+        newest = [
+            Episode(
+                first_step + row,
+                self._first + column,
+                total,
+                int(length),
+                with_team(info_at(row, column), column, total, self._teams),
+            )
+            for row, column, total, length in zip(
+                *(x[last].tolist() for x in (rows, columns, scores, lengths)), strict=True
+            )
+        ]
+        return Ended(len(rows), newest)
 
     def balance(self) -> Balance:
+        _, length, ended, recent = self.totals
         # A game may list an agent that never plays.
-        played = (self._ended > 0) | (self._length > 0)
-        ended, quota = self._ended[played], self._quota[played]
-        means = self._recent[played].sum(1) / np.clip(ended, 1, quota)
+        played = (ended > 0) | (length > 0)
+        ended, quota = ended[played], self._quota[played]
+        means = recent[played].sum(1) / np.maximum(1, np.minimum(ended, quota))
         return Balance(float(means.sum()), len(means), int((ended == 0).sum()), int((ended < quota).sum()))
 
 
-def episode_info(last_step: TimeStep, column: int, score: float, teams: Sequence[str]) -> dict[str, float]:
-    """The numbers in the environment's `info`, and in a game of several teams, the return under the agent's."""
-    info = (last_step.info or {}).get(column, {})
+def with_team(info: Info, column: int, score: float, teams: Sequence[str]) -> Info:
+    """In a game of several teams, an episode's return is also told under the name of its agent's."""
     return info | {f"{teams[column % len(teams)]}_return": score} if len(set(teams)) > 1 else info
-
-
-def newest(episodes: Iterable[Episode]) -> list[Episode]:
-    """The last `WINDOW`, by step and then by column."""
-    return sorted(episodes)[-WINDOW:]

@@ -10,37 +10,26 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from cleanjax.actors.collector import Collector
+from cleanjax.actors.collector import Assignment, Collector
+from cleanjax.actors.device_collector import DeviceCollector
 from cleanjax.actors.env_thread import EnvThread
-from cleanjax.actors.episodes import Balance, Episode
-from cleanjax.envs.batch import EnvSpec
+from cleanjax.actors.episodes import Balance, Ended
+from cleanjax.actors.host_collector import HostCollector
 from cleanjax.errors import RunError
 from cleanjax.hardware import devices
-from cleanjax.hardware.layout import Layout
-from cleanjax.networks.agent import Agent
 from cleanjax.rl import seeds
 from cleanjax.rl.rollout import Rollout
 from cleanjax.rl.state import Policy
 
 
-class Assignment(NamedTuple):
-    """What the actors collect, and where."""
-
-    env: EnvSpec
-    agent: Agent
-    layout: Layout
-    actor_devices: Sequence[Any]
-    learner_devices: Sequence[Any]
-    """This process's own."""
-    first_update: int
-
-
 class Outcome(NamedTuple):
     """What a rollout tells about the run."""
 
-    episodes: list[Episode]
+    episodes: Ended
     balance: Balance
     seconds: dict[str, float]
+    positions: Sequence[Any] = ()
+    """Of each pool after the rollout."""
 
 
 class Supervisor(Protocol):
@@ -75,13 +64,22 @@ class ActorTeam:
         self._supervisor = supervisor
         self._threads: list[ActorThread] = []
         self._asked: deque[Policy] = deque()
-        self._under_way = 0
+        self._under_way: deque[Policy] = deque()
+        self._stored: deque[Policy] | None = None
+
+    @property
+    def awaited(self) -> list[Policy]:
+        """The policies whose rollouts have not been received, oldest first."""
+        return [*self._under_way, *self._asked]
 
     def collect(self, policy: Policy) -> None:
         """Asks for one more rollout from `policy`, and returns at once."""
-        self._asked.append(policy)
+        if self._stored is None:
+            self._stored = deque(self._supervisor.assignment().stored_policies)
+        # A run that never stopped would have asked for its head start with an older policy.
+        self._asked.append(jax.device_put(self._stored.popleft()) if self._stored else policy)
         # A rollout beyond the last update waits until somebody wants it.
-        while self._asked and self._under_way < self._supervisor.updates_left:
+        while self._asked and len(self._under_way) < self._supervisor.updates_left:
             self._hand_out()
 
     def receive(self) -> Rollout:
@@ -92,7 +90,7 @@ class ActorTeam:
             self._hand_out()
         started = time.perf_counter()
         deliveries = [self._wait_for(thread) for thread in self._threads]
-        self._under_way -= 1
+        self._under_way.popleft()
         by_learner = defaultdict(list)
         for pieces, _ in deliveries:
             for learner, piece in pieces:
@@ -103,20 +101,21 @@ class ActorTeam:
             shape = (len(arrays), *arrays[0].shape[1:])
             return jax.make_array_from_single_device_arrays(shape, self._sharding, list(arrays))
 
-        episodes, balances, times = zip(*(outcome for _, outcome in deliveries), strict=True)
+        episodes, balances, times, positions = zip(*(outcome for _, outcome in deliveries), strict=True)
         seconds = {name: sum(each[name] for each in times) / len(times) for name in times[0]}
         seconds["rollout_queue_get_time"] = time.perf_counter() - started
-        self._supervisor.rollout_arrived(Outcome([e for each in episodes for e in each], Balance.of(balances), seconds))
+        pools = [position for each in positions for position in each]
+        self._supervisor.rollout_arrived(Outcome(Ended.of(episodes), Balance.of(balances), seconds, pools))
         return jax.tree.map(assemble, *shards)
 
     def _hand_out(self) -> None:
         if not self._threads:
             self._start()
-        policy = jax.tree.map(lambda x: x.addressable_data(0), self._asked.popleft())
+        self._under_way.append(self._asked.popleft())
+        policy = jax.tree.map(lambda x: x.addressable_data(0), self._under_way[-1])
         copies = {device: _on(device, policy) for device in {thread.device for thread in self._threads}}
         for thread in self._threads:
             thread.policies.put(copies[thread.device])
-        self._under_way += 1
 
     def _start(self) -> None:
         assignment = self._supervisor.assignment()
@@ -154,41 +153,40 @@ class ActorThread(EnvThread):
         self.policies.put(None)
 
     def work(self) -> None:
-        env, agent, layout, _, _, first_update = self._assignment
         if self._core is not None:
             # For this thread alone, and for the worker that it starts.
             os.sched_setaffinity(0, {self._core})
-        collectors = []
-        for envs in self._pools:
-            env_seeds = seeds.training_seeds(layout.args.seed, envs, first_update)
-            batch = self.open(env, env_seeds, layout.args.env_workers, newest_frame=True)
-            collectors.append(Collector(batch, envs, env, agent, layout, first_update, self.device))
-
+        collectors = [self._collector(envs) for envs in self._pools]
         idle = time.perf_counter()
         while (policy := self.policies.get()) is not None:
             started = time.perf_counter()
-            for row in range(layout.args.num_steps + 1):
+            for number in range(collectors[0].rounds):
                 # One pool is inferred while the others step.
                 for collector in collectors:
-                    collector.step(policy, row)
+                    collector.step(policy, number)
             pieces, outcome = self._pack(collectors)
             outcome.seconds.update(params_queue_get_time=started - idle, rollout_time=time.perf_counter() - started)
             self.deliveries.put((pieces, outcome))
             idle = time.perf_counter()
 
+    def _collector(self, envs: range) -> Collector:
+        assignment, args = self._assignment, self._assignment.layout.args
+        if assignment.env.on_device:
+            return DeviceCollector(assignment, envs, self.device)
+        env_seeds = seeds.training_seeds(args.seed, envs, assignment.first_update)
+        batch = self.open(assignment.env, env_seeds, args.env_workers, newest_frame=True)
+        return HostCollector(assignment, envs, self.device, batch)
+
     def _pack(self, collectors: list[Collector]) -> tuple[list[tuple[int, Rollout]], Outcome]:
         """Sends each learner device the columns that are its own."""
-        pieces, episodes = [], []
+        pieces, episodes, targets = [], [], self._assignment.learner_devices
         seconds: dict[str, float] = defaultdict(float)
         for collector in collectors:
-            own, spans = collector.columns, {}
-            for learner, columns in enumerate(self._assignment.layout.learner_columns()):
-                if common := range(max(own.start, columns.start), min(own.stop, columns.stop)):
-                    spans[learner] = (common.start - own.start, common.stop - own.start)
-            rollouts, ended = collector.finish(tuple(spans.values()))
-            targets = self._assignment.learner_devices
-            pieces += [(learner, _on(targets[learner], piece)) for learner, piece in zip(spans, rollouts, strict=True)]
-            episodes += ended
+            rollouts, ended = collector.finish()
+            for learner, piece in zip(collector.spans, rollouts, strict=True):
+                pieces.append((learner, _on(targets[learner], piece)))
+            episodes.append(ended)
             for name in list(collector.seconds):
                 seconds[name] += collector.seconds.pop(name)
-        return pieces, Outcome(episodes, Balance.of(each.episodes.balance() for each in collectors), seconds)
+        balance = Balance.of(each.episodes.balance() for each in collectors)
+        return pieces, Outcome(Ended.of(episodes), balance, seconds, [each.position() for each in collectors])

@@ -1,6 +1,7 @@
 """The flags that every script has, in the groups that `--help` shows."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -17,7 +18,7 @@ class TaskSettings:
     """Task"""
 
     env_id: str = "Breakout-v5"
-    """An EnvPool or Gymnasium id, or module:name for your own environment, its class or its factory."""
+    """An EnvPool or Gymnasium id; module:name for your own class or factory; or suite::name for one in JAX."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     """Settings for the environment, as key=value pairs or JSON. They join those of the preset."""
     max_episode_steps: Count | None = None
@@ -203,6 +204,11 @@ class Settings(
         if self.learns_whole_rollouts:
             return self.num_steps + 1
         return (self.bptt_length or self.num_steps) if self.recurrent else 1
+
+    @property
+    def shuffled_together(self) -> int:
+        """The fewest environments whose steps, or whose sequences, divide among the minibatches."""
+        return self.num_minibatches // (1 if self.learns_sequences else math.gcd(self.num_minibatches, self.num_steps))
 
     @property
     def stored_carries(self) -> int:

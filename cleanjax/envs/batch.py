@@ -10,7 +10,7 @@ import numpy as np
 from cleanjax.envs.reading import action_line, observation_line
 from cleanjax.rl.spaces import Spaces
 
-MaskSource = Literal["none", "observation", "info", "method", "unread"]
+MaskSource = Literal["none", "observation", "info", "method", "state", "unread"]
 """Where the legal actions come from. "unread" is for a stored run that did without them."""
 
 
@@ -19,7 +19,7 @@ class EnvSpec:
     """All that is known about an environment before any is stepped."""
 
     env_id: str
-    backend: Literal["envpool", "gymnasium", "pettingzoo"]
+    backend: Literal["envpool", "gymnasium", "pettingzoo", "jax"]
     family: str
     spaces: Spaces
     task: str
@@ -42,6 +42,8 @@ class EnvSpec:
     """Makes one Gymnasium or PettingZoo environment from `kwargs`."""
     draws_globally: bool = False
     """Whether it may draw from `random` or `np.random`."""
+    on_device: Any = field(default=None, compare=False, repr=False)
+    """Its `DeviceEnv`, if it is written in JAX."""
 
     def reading(self) -> list[str]:
         """How each part of the observation and of the action was read, one line each."""
@@ -70,6 +72,9 @@ class TimeStep(NamedTuple):
     """Whether the stack of frames starts anew, when `obs` holds only the newest."""
     info: dict[int, dict[str, float]] | None = None
     """The numbers in `info`, for each row that has any and whose whole episode has just ended."""
+
+    def info_of(self, row: int) -> dict[str, float]:
+        return (self.info or {}).get(row, {})
 
 
 class EnvBatch(Protocol):

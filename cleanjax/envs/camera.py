@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ import numpy as np
 
 from cleanjax.envs import sources, vizdoom_backend
 from cleanjax.envs.batch import EnvBatch, EnvSpec, TimeStep
-from cleanjax.envs.catalogue import describe
+from cleanjax.envs.catalogue import describe, open_envs
 from cleanjax.envs.copying import PicklingError
 from cleanjax.envs.envpool_backend import EnvPoolBatch, suites
 from cleanjax.envs.in_thread import InThreadBatch, close_env
@@ -67,6 +67,10 @@ class MinimapBatch(EnvPoolBatch):
 
 
 def open_camera(spec: EnvSpec, seed: int) -> AbstractContextManager[Camera]:
+    if spec.on_device:
+        batch: Any = open_envs(spec, [seed])
+        frame = partial(_picture, spec.env_id, draw=batch.picture)
+        return nullcontext(Camera(batch, frame, spec.on_device.adapter.steps_per_second))
     if spec.factory is not None:
         return _python_camera(spec, spec.factory, seed)
     if spec.task in DRAWN_BY_GYMNASIUM and not spec.kwargs.keys() - {"max_episode_steps"}:
@@ -88,7 +92,7 @@ def _envpool_camera(spec: EnvSpec, seed: int) -> Iterator[Camera]:
         _check_opengl(spec)
     filmed = replace(spec, kwargs=spec.kwargs | {"render_mode": "rgb_array"})
     with closing(EnvPoolBatch(filmed, [seed], 1, newest_frame=False)) as batch:
-        yield Camera(batch, lambda: _picture(spec.env_id, batch.pool, batched=True), _envpool_fps(spec))
+        yield Camera(batch, partial(_picture, spec.env_id, lambda: batch.pool.render()[0]), _envpool_fps(spec))
 
 
 @contextmanager
@@ -102,7 +106,7 @@ def _python_camera(spec: EnvSpec, factory: sources.Factory, seed: int) -> Iterat
         batch = InThreadBatch(filmed, [seed])
     with closing(batch):
         fps = batch.ask(_doom_fps if spec.family == "vizdoom" else _declared_fps)
-        yield Camera(batch, partial(batch.ask, partial(_picture, spec.env_id)), fps)
+        yield Camera(batch, partial(batch.ask, partial(_rendered, spec.env_id)), fps)
 
 
 def _headless_environ() -> dict[str, str]:
@@ -160,12 +164,15 @@ def _check_opengl(spec: EnvSpec) -> None:
         )
 
 
-def _picture(env_id: str, env: Any, batched: bool = False) -> np.ndarray:
+def _rendered(env_id: str, env: Any) -> np.ndarray:
+    return _picture(env_id, env.render)
+
+
+def _picture(env_id: str, draw: Callable[[], Any]) -> np.ndarray:
     try:
-        picture = np.asarray(env.render())
+        picture = np.asarray(draw())
     except (RuntimeError, gymnasium.error.Error) as error:
         raise UsageError(f"{env_id} cannot be filmed: {str(error) or 'it does not render'}") from None
-    picture = picture[0] if batched else picture
     if picture.ndim != 3 or picture.shape[2] < 3:
         raise UsageError(f"{env_id} cannot be filmed: render() gives no RGB picture")
     return np.array(picture[..., :3], np.uint8)

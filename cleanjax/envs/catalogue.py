@@ -29,7 +29,7 @@ def describe(
     stored: Spaces | None = None,
     named: bool = True,
 ) -> EnvSpec:
-    """`source` is an id, a `module:name`, a factory, or an instance to copy.
+    """`source` is an id, a `module:name`, a `suite::name`, a factory, or an instance to copy.
 
     With the `stored` spaces of an earlier run, the environment is read as that run read it. An id that the user has
     not `named` may come from a downloaded folder, and calls no function but the user's own.
@@ -44,25 +44,36 @@ def describe(
     if found:
         task, protocol = found
         spec = envpool_backend.describe(source, task, protocol | kwargs, max_episode_steps, stored)
+    elif isinstance(source, str) and "::" in source:
+        # Here and below, not at the top: a worker process does without JAX.
+        from cleanjax.envs.device.description import describe_named
+
+        spec = describe_named(source, kwargs, max_episode_steps, stored)
     else:
         spec = inspection.describe(source, kwargs, max_episode_steps, stored, named)
     large_images = any(min(part.image_shape[:2]) >= LARGE_IMAGE for part in spec.spaces.images)
     if large_images and spec.family not in ("atari", "vizdoom"):
         return replace(spec, family="pixels")
-    return replace(spec, family=spec.family or "general")
+    return replace(spec, family=spec.family or ("device" if spec.on_device else "general"))
 
 
 def open_envs(spec: EnvSpec, seeds: Sequence[int], workers: int | None = None, newest_frame: bool = False) -> EnvBatch:
     """One environment for each seed. `workers` are EnvPool's threads, or else processes (0: none)."""
     if spec.backend == "envpool":
         return envpool_backend.EnvPoolBatch(spec, seeds, workers, newest_frame)
+    if spec.on_device:
+        from cleanjax.envs.device.stepped import SteppedBatch
+
+        return SteppedBatch(spec, seeds)
     if spec.family == "vizdoom":
         workers = workers or usable_cores()
     return WorkerBatch(spec, seeds, workers) if workers else InThreadBatch(spec, seeds)
 
 
 def bytes_per_env(spec: EnvSpec) -> int:
-    """The memory that one more environment takes. It is measured for EnvPool only, and is otherwise 0."""
+    """The memory that one more environment takes. It is not known for one that Python steps, and is then 0."""
+    if spec.on_device:
+        return spec.on_device.bytes_per_env
     return envpool_backend.bytes_per_env(spec) if spec.backend == "envpool" else 0
 
 

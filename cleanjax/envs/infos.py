@@ -34,6 +34,12 @@ def numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
     return {name: float(value) for name, value in named_values(info) if _is_scalar(value) and math.isfinite(value)}
 
 
+def numbers_at(batches: Mapping[str, Any], index: Any) -> dict[str, float]:
+    """The finite ones, from arrays with an entry for each environment."""
+    values = ((name, float(np.asarray(batch)[index])) for name, batch in batches.items())
+    return {name: value for name, value in values if math.isfinite(value)}
+
+
 def _is_scalar(value: Any) -> bool:
     if hasattr(value, "__array__") and getattr(value, "shape", None) == ():
         return np.asarray(value).dtype.kind in "biuf"

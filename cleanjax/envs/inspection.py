@@ -1,8 +1,8 @@
-"""Describes a Gymnasium or PettingZoo environment, by making one and resetting it."""
+"""Describes an environment that Python makes, by making one and resetting it."""
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cleanjax import provenance
-from cleanjax.envs import gymnasium_backend, pettingzoo_backend, sources, vizdoom_backend
+from cleanjax.envs import gymnasium_backend, jax_suites, pettingzoo_backend, sources, vizdoom_backend
 from cleanjax.envs.batch import EnvSpec
 from cleanjax.envs.contract import ContractError, checked_reset
 from cleanjax.envs.env_kwargs import protocol_text
@@ -37,10 +37,19 @@ def describe(
         # Gymnasium then replaces the id's own limit, which may be the shorter one.
         kwargs = kwargs | {"max_episode_steps": max_episode_steps}
 
+    for_factory, parameters = jax_suites.split_settings(origin, kwargs)
     own = OwnGenerators(0)
     untouched = own.fingerprint()
     with Turn() as turn, ExitStack() as made:
-        env = turn.run(own, _make, factory, kwargs, task)
+        env = turn.run(own, _make, factory, for_factory, task)
+        module = sys.modules.get(task.rpartition(":")[0])
+        if jax_suites.suite_of(env):
+            from cleanjax.envs.device.description import describe_own
+
+            bare = env[0] if isinstance(env, tuple) else env
+            spec = describe_own(task or type(bare).__name__, env, kwargs, parameters, max_episode_steps, stored)
+            users_files = tuple(filter(provenance.is_own, _files_of(_code_of(bare, origin, module))))
+            return replace(spec, source_files=users_files, from_python=not task)
         made.callback(close_env, env)
         env_id = source if task else _label(env)
         game = pettingzoo_backend.is_game(env)
@@ -53,14 +62,14 @@ def describe(
             raise UsageError(f"{env_id}: {error}") from None
         declared = pettingzoo_backend.declare(env, info) if game else gymnasium_backend.declare(env, env_id, info)
         teams = pettingzoo_backend.teams(env) if game else ()
-        code = list(_code_of(env, origin, sys.modules.get(task.rpartition(":")[0])))
+        code = list(_code_of(env, origin, module))
         made.close()
         if not (inspect.isclass(origin) or sources.is_registration(origin) or sources.is_environment(origin)):
             # A function may hand out one object again and again, which `make` refuses.
             close_env(turn.run(own, sources.make, factory, kwargs))
 
     spaces, mask_source = read_spaces(env_id, declared, stored)
-    files = sorted({path for path in map(sources.file_of, code) if path})
+    files = _files_of(code)
     users_files = tuple(filter(provenance.is_own, files))
     shown = {"frame_skip": vizdoom_backend.FRAME_SKIP} | kwargs if doom else kwargs
     spec = EnvSpec(
@@ -106,6 +115,10 @@ def _code_of(env: Any, origin: Any, module: Any) -> Iterator[Any]:
         held = getattr(layer, "__dict__", {}).values()
         pieces += [value for value in held if (path := sources.file_of(value)) is None or provenance.is_own(path)]
     return (piece for piece in pieces if _module_of(piece).partition(".")[0] not in TIDY_PACKAGES)
+
+
+def _files_of(code: Iterable[Any]) -> list[Path]:
+    return sorted({path for path in map(sources.file_of, code) if path})
 
 
 def _module_of(piece: Any) -> str:

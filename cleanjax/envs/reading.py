@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from cleanjax.rl.spaces import Part
 
-MASK_PLACES = {"observation": "the observation", "info": "info", "method": "action_masks()"}
+MASK_PLACES = {"observation": "the observation", "info": "info", "method": "action_masks()", "state": "the state"}
 
 
 def title(role: str, part: Part) -> str:

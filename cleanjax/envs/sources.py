@@ -18,6 +18,7 @@ import gymnasium
 from cleanjax.envs import vizdoom_backend
 from cleanjax.envs.copying import copy_of
 from cleanjax.envs.env_kwargs import merge_kwargs, over_defaults
+from cleanjax.envs.jax_suites import suite_of
 from cleanjax.envs.wrappers import layers
 from cleanjax.errors import UsageError
 from cleanjax.provenance import is_own
@@ -30,10 +31,14 @@ _made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def is_environment(value: Any) -> bool:
-    return not inspect.isclass(value) and hasattr(value, "reset") and hasattr(value, "step")
+    return not inspect.isclass(value) and (
+        bool(suite_of(value)) or (hasattr(value, "reset") and hasattr(value, "step"))
+    )
 
 
 def factory_of(source: Any) -> Factory:
+    if is_environment(source) and suite_of(source):
+        return partial(_as_it_is, source)
     if is_environment(source):
         # Copied now, so that the run is of the environment as it was given.
         return partial(copy_of, copy_of(source))
@@ -44,13 +49,20 @@ def factory_of(source: Any) -> Factory:
     return source
 
 
+def _as_it_is(env: Any, /, **kwargs: Any) -> Any:
+    """An environment that is written in JAX keeps no state, so it needs no copy."""
+    return copy_of(env, **kwargs) if kwargs else env
+
+
 def find(task: str, named: bool) -> tuple[Factory, Any]:
     """The factory for a Gymnasium id or a `module:name`, and the registration or the object that this names."""
     module_name, _, name = task.rpartition(":")
     module = import_module(module_name) if module_name else None
     found = getattr(module, name, None)
     bases = {base.__name__ for base in getattr(found, "__mro__", ())}
-    surely_an_environment = found is not None and (name == "parallel_env" or bases & {"Env", "ParallelEnv"})
+    surely_an_environment = found is not None and (
+        name == "parallel_env" or bases & {"Env", "ParallelEnv"} or suite_of(found)
+    )
     if name in gymnasium.registry and not surely_an_environment:
         found = gymnasium.registry[name]
     elif not (callable(found) or is_environment(found)):
@@ -98,6 +110,8 @@ def make(factory: Factory, kwargs: dict[str, Any]) -> Any:
         if not WRONG_ARGUMENTS.search(str(error)):
             raise
         raise UsageError(f"--env-kwargs: {error}") from None
+    if suite_of(env):
+        return env
     if not is_environment(env) or hasattr(env, "single_action_space"):
         raise UsageError(
             f"the environment's factory returned a {type(env).__name__}, but must return one Gymnasium environment "

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cleanjax.actors.episodes import episode_info
+from cleanjax.actors.episodes import with_team
 from cleanjax.envs import catalogue
 from cleanjax.envs.batch import EnvBatch, EnvSpec, TimeStep
 from cleanjax.errors import UsageError
@@ -37,7 +37,7 @@ def environment_of(policy: TrainedPolicy, source: Any = None, env_kwargs: Mappin
             f"this policy's environment, {settings['env_id']}, was given as Python objects; give it again: "
             "--env-id module:name in a command, or cleanjax.evaluate(policy, env)"
         )
-    if source is None and (module := settings["env_id"].rpartition(":")[0]):
+    if source is None and "::" not in settings["env_id"] and (module := settings["env_id"].rpartition(":")[0]):
         print(f"Importing {module} to make {settings['env_id']}", file=sys.stderr)
     # EnvPool's tasks share their settings, such as the size of a frame.
     related = isinstance(source, str) and (source == settings["env_id"] or trained["backend"] == "envpool")
@@ -99,7 +99,8 @@ class Player:
 
     def _count_endings(self, step: TimeStep) -> None:
         for row in np.flatnonzero(step.game_over).tolist():
-            self._infos[row // self._shape[1]].append(episode_info(step, row, self._scores.flat[row], self._teams))
+            info = with_team(step.info_of(row), row, self._scores.flat[row], self._teams)
+            self._infos[row // self._shape[1]].append(info)
         for index in np.flatnonzero(step.game_over.reshape(self._shape).any(1) & ~self._live.any(1)):
             if length := int(self._lengths[index]):
                 score = float(self._scores[index, self._played[index]].mean())

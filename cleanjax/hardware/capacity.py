@@ -41,6 +41,10 @@ def _demands(layout: Layout, env: EnvSpec, agent: Agent) -> Iterator[tuple[str, 
         kept = 4 * length * widest_layer(args, spaces, agent.carry_size)
         yield f"gradients over {length} steps", kept, free - rollouts, flag(cut_by)
 
-    if env.backend == "envpool" and (envs := args.num_envs // layout.processes) >= MANY_ENVS:
+    envs = args.num_envs // layout.processes
+    if env.on_device:
+        states = ROLLOUT_COPIES * envs * bytes_per_env(env)
+        yield f"{envs} environments of {env.env_id}", states, free - rollouts, "--num-envs"
+    elif env.backend == "envpool" and envs >= MANY_ENVS:
         on_host = available_memory() if devices.accelerated() else free - rollouts
         yield f"{envs} environments of {env.env_id}", envs * bytes_per_env(env), on_host, "--num-envs"

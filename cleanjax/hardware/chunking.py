@@ -43,14 +43,15 @@ def chunk_samples(settings: NetworkSettings, spaces: Spaces, carry_size: int) ->
     return max(1, CPU_CHUNK_NUMBERS // widest_layer(settings, spaces, carry_size))
 
 
-def plan_chunks(layout: Layout, agent: Agent, shared_with_actors: bool) -> ChunkPlan:
-    images, samples = agent.spaces.images, chunk_samples(agent.settings, agent.spaces, agent.carry_size)
+def plan_chunks(layout: Layout, agent: Agent, actors_wait: bool) -> ChunkPlan:
+    """`actors_wait` if an actor needs a learner's device for every step of its environments."""
+    samples = chunk_samples(agent.settings, agent.spaces, agent.carry_size)
     if devices.accelerated():
-        takes_turns = bool(images) and shared_with_actors
+        takes_turns = bool(agent.spaces.images) and actors_wait
         return ChunkPlan(SHARED_CHUNK_SAMPLES if takes_turns else samples, scanned=not takes_turns)
     threads = min(max(1, usable_cores() // layout.learner_devices), MOST_THREADS)
     # A user's encoder may convolve anything.
-    convolves = bool(images) or agent.own_encoder is not None
+    convolves = agent.settings.network != "mlp" or agent.own_encoder is not None
     # Not by the cores, which hosts may differ in: all must run the same program.
     one_chunk = layout.batch_size // (layout.learners * layout.args.num_minibatches) <= samples
     return ChunkPlan(samples, scanned=one_chunk and not convolves, threads=threads)

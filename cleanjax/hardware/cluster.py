@@ -20,7 +20,7 @@ from cleanjax.hardware import addresses, platforms
 from cleanjax.hardware.membership import EXPLICIT, membership
 
 HEARTBEAT_SECONDS = 20
-# Messages travel in blocks of one size, so that one compiled program carries them all.
+# A message is padded to this, or to a larger power of two, so that a few compiled programs carry them all.
 BLOCK_BYTES = 16_384
 LENGTH_BYTES = 8
 
@@ -91,17 +91,15 @@ def exchange(message: dict[str, Any]) -> list[dict[str, Any]]:
         return [message]
     payload = _pack(message)
     stream = len(payload).to_bytes(LENGTH_BYTES) + payload
-    received = _gather_block(stream, 0)
-    ends = [LENGTH_BYTES + int.from_bytes(block[:LENGTH_BYTES]) for block in received]
-    for start in range(BLOCK_BYTES, max(ends), BLOCK_BYTES):
-        for so_far, block in zip(received, _gather_block(stream, start), strict=True):
-            so_far.extend(block)
-    return [msgpack_restore(bytes(each[LENGTH_BYTES:end])) for each, end in zip(received, ends, strict=True)]
+    received = _gather_block(stream[:BLOCK_BYTES], BLOCK_BYTES)
+    ends = [LENGTH_BYTES + int.from_bytes(block[:LENGTH_BYTES].tobytes()) for block in received]
+    if max(ends) > BLOCK_BYTES:
+        received = _gather_block(stream, 1 << (max(ends) - 1).bit_length())
+    return [msgpack_restore(each[LENGTH_BYTES:end].tobytes()) for each, end in zip(received, ends, strict=True)]
 
 
-def _gather_block(stream: bytes, start: int) -> list[bytearray]:
-    block = np.frombuffer(stream[start : start + BLOCK_BYTES].ljust(BLOCK_BYTES, b"\0"), np.uint8)
-    return [bytearray(row) for row in multihost_utils.process_allgather(block)]
+def _gather_block(stream: bytes, size: int) -> np.ndarray:
+    return np.asarray(multihost_utils.process_allgather(np.frombuffer(stream.ljust(size, b"\0"), np.uint8)))
 
 
 def _pack(message: dict[str, Any]) -> bytes:

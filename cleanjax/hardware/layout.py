@@ -77,14 +77,14 @@ class Layout:
                 doubled = 2 * self.threads
                 if args.num_envs >= doubled * FEWEST_ENVS_PER_THREAD and not args.num_envs % (doubled * pool):
                     layout = self._with(num_actor_threads=2 * args.num_actor_threads)
+        if args.smoke_test and "num_steps" not in given:
+            layout = layout._with(num_steps=self._steps_multiple * -(-4 // self._steps_multiple))
         if "num_envs" not in given:
             if args.local_num_envs:
                 layout = layout._with(num_envs=args.local_num_envs * layout.threads)
             elif args.smoke_test:
                 layout = layout._with(num_envs=layout._envs_multiple)
         if args.smoke_test:
-            if "num_steps" not in given:
-                layout = layout._with(num_steps=self._steps_multiple * -(-4 // self._steps_multiple))
             layout = layout._with(total_timesteps=SMOKE_TEST_UPDATES * layout.batch_size, log_frequency=1)
         return layout
 
@@ -98,15 +98,16 @@ class Layout:
         if args.num_envs % self._envs_multiple:
             pools = f" x pools of {args.async_batch_size}" if args.async_batch_size else ""
             minibatches = f" x {args.num_minibatches} minibatches of sequences" if args.learns_sequences else ""
+            if not args.learns_sequences and (group := args.shuffled_together) > 1:
+                minibatches = f" x groups of {group}, whose {group} x {args.num_steps} steps fill {args.num_minibatches} minibatches"
             yield (
                 f"--num-envs {args.num_envs} must divide among {self.threads} actor threads{pools}, and among "
                 f"{self.learners} learner devices{minibatches}; try {_nearest(args.num_envs, self._envs_multiple)}"
             )
-        if args.num_steps % self._steps_multiple:
-            divisor = "--bptt-length" if args.recurrent else "--num-minibatches"
+        if args.recurrent and args.bptt_length and args.num_steps % args.bptt_length:
             yield (
-                f"--num-steps {args.num_steps} must be a multiple of {divisor} {self._steps_multiple}; "
-                f"try {_nearest(args.num_steps, self._steps_multiple)}"
+                f"--num-steps {args.num_steps} must be a multiple of --bptt-length {args.bptt_length}; "
+                f"try {_nearest(args.num_steps, args.bptt_length)}"
             )
         if args.total_timesteps < self.batch_size:
             yield (
@@ -120,7 +121,7 @@ class Layout:
     @property
     def _envs_multiple(self) -> int:
         args = self.args
-        columns = self.learners * (args.num_minibatches if args.learns_sequences else 1)
+        columns = self.learners * args.shuffled_together
         return math.lcm(self.threads * (args.async_batch_size or 1), columns // math.gcd(columns, self.agents))
 
     @property

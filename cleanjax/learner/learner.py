@@ -68,7 +68,9 @@ class DeviceLearner:
         local_devices: Sequence[Any],
         pace: Pace,
         restore: Callable[[State, Extras], State],
+        discounted_rewards: np.ndarray | None,
     ) -> None:
+        """`discounted_rewards` are those of every column, from a bookmark."""
         args = layout.args
         self._agent, self._seed, self._restore = agent, args.seed, restore
         self._replicated = devices.learner_sharding(local_devices, replicated=True)
@@ -85,8 +87,9 @@ class DeviceLearner:
         self._descend = self._passes.descent(MinibatchStep(partial(_policy_loss, loss), self._optimizer, standardise))
         self._replay = self._passes.mapping(partial(_replay, agent))
         self._normalise = pmap(partial(_normalise, agent, args.gamma), in_axes=(None, 0, 0), out_axes=(None, 0, 0))
-        self._discounted_rewards: Any = jax.device_put(
-            np.zeros((layout.learner_devices, layout.columns // layout.learners), np.float32),
+        so_far = np.zeros(layout.columns, np.float32) if discounted_rewards is None else discounted_rewards
+        self.discounted_rewards: Any = jax.device_put(
+            so_far.reshape(layout.processes, layout.learner_devices, -1)[layout.process],
             devices.learner_sharding(local_devices, replicated=False),
         )
         self._mean_kl = pmap(_mean_kl, out_axes=None)
@@ -121,8 +124,8 @@ class DeviceLearner:
         policy = state.policy
         if not policy.obs_moments and policy.return_moments is None and self._agent.rewards == (1, None):
             return state, rollout
-        moments, reward, self._discounted_rewards = self._normalise(
-            policy._replace(params={}), rollout, self._discounted_rewards
+        moments, reward, self.discounted_rewards = self._normalise(
+            policy._replace(params={}), rollout, self.discounted_rewards
         )
         return state._replace(policy=moments._replace(params=policy.params)), rollout._replace(reward=reward)
 

@@ -10,11 +10,13 @@ import numpy as np
 PADDING = np.iinfo(np.int32).max
 
 
-def shuffled_steps(rng: np.random.Generator, *, steps: int, envs: int, devices: int, count: int) -> np.ndarray:
-    """`[devices, count, 1, columns]`: minibatch m takes the m-th slice of each environment's own shuffle."""
+def shuffled_steps(
+    rng: np.random.Generator, *, steps: int, envs: int, devices: int, count: int, group: int = 1
+) -> np.ndarray:
+    """`[devices, count, 1, columns]`: minibatch m takes the m-th slice of each `group` of environments' own shuffle."""
     per_device = envs // devices
-    step = rng.permuted(np.tile(np.arange(steps), (envs, 1)), axis=1)
-    position = step.reshape(devices, per_device, count, -1) * per_device + np.arange(per_device)[:, None, None]
+    own = (np.arange(steps) * per_device + np.arange(per_device)[:, None]).reshape(-1, group * steps)
+    position = rng.permuted(np.tile(own, (devices, 1)), axis=1).reshape(devices, len(own), count, -1)
     return position.swapaxes(1, 2).reshape(devices, count, 1, -1)
 
 

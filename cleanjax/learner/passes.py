@@ -26,7 +26,7 @@ class Pace(Protocol):
     def heartbeat(self, phase: str) -> None: ...
 
     def shares_devices(self) -> bool:
-        """Whether an actor is on one of the learner devices."""
+        """Whether an actor needs a learner device for every step of its environments."""
 
 
 class Passes:
@@ -127,7 +127,7 @@ class Passes:
             steps = args.num_steps + args.learns_whole_rollouts
             positions = minibatches.shuffled_sequences(rng, steps=steps, length=args.sequence_length, **sizes)
         else:
-            positions = minibatches.shuffled_steps(rng, steps=args.num_steps, **sizes)
+            positions = minibatches.shuffled_steps(rng, steps=args.num_steps, group=args.shuffled_together, **sizes)
         own = np.split(positions, layout.processes)[layout.process]
         return minibatches.cut_into_chunks(own, self._plan.samples, args.gradient_accumulation_steps)
 

@@ -77,3 +77,10 @@ def sampling_noise(rng: np.random.Generator, spaces: Spaces, count: int) -> np.n
     gumbel = rng.gumbel(size=(count, noise_width(spaces) - spaces.continuous_size))
     normal = rng.standard_normal((count, spaces.continuous_size))
     return np.concatenate([gumbel, normal], axis=1, dtype=np.float32)
+
+
+def noise_from_key(key: Array, spaces: Spaces, count: int) -> Array:
+    """`sampling_noise`, inside a compiled program."""
+    for_choices, for_values = jax.random.split(key)
+    gumbel = jax.random.gumbel(for_choices, (count, noise_width(spaces) - spaces.continuous_size))
+    return jnp.concatenate([gumbel, jax.random.normal(for_values, (count, spaces.continuous_size))], axis=1)

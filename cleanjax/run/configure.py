@@ -13,7 +13,7 @@ from cleanjax.config.settings import Settings
 from cleanjax.envs import catalogue
 from cleanjax.envs.batch import EnvSpec
 from cleanjax.errors import UsageError
-from cleanjax.hardware import capacity, cluster, devices, tuning
+from cleanjax.hardware import capacity, cluster, devices, platforms, tuning
 from cleanjax.hardware.layout import Layout
 from cleanjax.networks.agent import Agent
 from cleanjax.networks.settings import is_under
@@ -48,13 +48,18 @@ def configure(script: Script, request: Request) -> Plan:
     # Before the user's environment is made, which may start JAX.
     early = resolve_early(script, request)
     notes = tuning.prepare(early.platform, (*early.actor_device_ids, *early.learner_device_ids))
+    members = None
+    if request.env is not None or ":" in early.env_id:
+        # An environment that is written in JAX starts it, and no process can join others after that.
+        members = cluster.join(early)
+        platforms.start(early.platform)
     args, env, problems = resolve(script, request)
 
     processes, process, has_devices = 1, 0, False
     # A process with problems would only keep the others waiting.
     if not (problems and args.distributed):
         try:
-            processes, process = cluster.join(args)
+            processes, process = members or cluster.join(args)
             notes += devices.check(args)
             has_devices = True
         except UsageError as error:

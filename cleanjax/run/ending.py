@@ -93,8 +93,11 @@ class Ending:
 
     def _save(self) -> None:
         completed, journal = self._run.completed, self._journal
+        # Without the environments of a lost process, only the checkpoint before can go on bit for bit.
+        if self._plan.env.on_device and self._run.bookmark is None and self._watchdog.error is not None:
+            return
         if journal and journal.recorder.metrics and completed and completed[1].update:
-            journal.recorder.save(journal.keepsake(completed[0], self._final_progress()))
+            journal.recorder.save(journal.keepsake(completed[0], self._final_progress(), self._run.bookmark))
 
     def _flush(self) -> None:
         if self._journal:

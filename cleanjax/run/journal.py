@@ -9,6 +9,7 @@ from cleanjax.rl.state import State
 from cleanjax.run.best import BestPolicy
 from cleanjax.run.evaluator import Evaluator
 from cleanjax.storage import checkpoints
+from cleanjax.storage.bookmark import Bookmark
 from cleanjax.storage.metrics import Point
 from cleanjax.storage.progress import Progress, Rank, Snapshot
 from cleanjax.storage.recorder import Keepsake, Recorder
@@ -57,5 +58,6 @@ class Journal:
         evaluator.pending = None
         return replace(progress, eval_return=score.mean_return, evaluated_update=scored.progress.update)
 
-    def keepsake(self, state: State, progress: Progress) -> Keepsake:
-        return Keepsake(state, progress, self._best.found, self.evaluator.pending if self.evaluator else None)
+    def keepsake(self, state: State, progress: Progress, bookmark: Bookmark | None) -> Keepsake:
+        evaluating = self.evaluator.pending if self.evaluator else None
+        return Keepsake(state, progress, self._best.found, evaluating, bookmark)

@@ -8,14 +8,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from cleanjax.actors.collector import Assignment
 from cleanjax.actors.env_thread import EnvThread
-from cleanjax.actors.episodes import Balance
-from cleanjax.actors.threads import Assignment, Outcome
+from cleanjax.actors.episodes import Balance, Ended
+from cleanjax.actors.threads import ActorTeam, Outcome
 from cleanjax.config.schedules import scheduled
 from cleanjax.config.settings import Settings
 from cleanjax.errors import RunError
 from cleanjax.hardware import cluster
 from cleanjax.hardware.placement import Placement
+from cleanjax.learner.learner import DeviceLearner
 from cleanjax.rl.state import State
 from cleanjax.run import tally
 from cleanjax.run.configure import Plan
@@ -24,6 +26,7 @@ from cleanjax.run.journal import Journal
 from cleanjax.run.request import Request, Update
 from cleanjax.run.start import Start
 from cleanjax.run.watchdog import Watchdog
+from cleanjax.storage.bookmark import Bookmark
 from cleanjax.storage.metrics import Point, log_point
 from cleanjax.storage.progress import Progress, Snapshot
 
@@ -58,12 +61,16 @@ class Run(Generic[S]):
         """The one that stopped this process, or another of the run."""
         self.completed: tuple[State, Progress] | None = None
         """The newest whole state, from when the script has made its first."""
+        self.bookmark: Bookmark | None = None
+        """That of `completed`, if the environments have one and every process has given its part."""
+        self.actors: ActorTeam | None = None
+        self.learner: DeviceLearner | None = None
         self.cleanup = ExitStack()
         self._plan, self._start, self._journal, self._watchdog, self._display = plan, start, journal, watchdog, display
         self._started = plan.started - start.progress.wall_seconds
         self._phase, self._callback_says_stop = "starting", False
         self._first_update: Progress | None = None
-        self._outcome, self._arrived = Outcome([], Balance(), {}), 0.0
+        self._outcome, self._arrived = Outcome(Ended(), Balance(), {}), 0.0
 
     def updates(self) -> Iterator[int]:
         """Counts from 1, or from where the run stopped, until a stop condition holds."""
@@ -87,17 +94,20 @@ class Run(Generic[S]):
 
     def record(self, state: State, coefs: dict[str, float], metrics: dict[str, float]) -> None:
         """Ends an update: checks it, logs it, saves it if that is due, and decides whether to go on."""
-        (ended, balance, seconds), journal, before = self._outcome, self._journal, self.progress
-        self._outcome = self._outcome._replace(episodes=[])
+        (ended, balance, seconds, _), journal, before = self._outcome, self._journal, self.progress
+        self._outcome = self._outcome._replace(episodes=Ended())
         seconds = seconds | {"training_time": time.perf_counter() - self._arrived}
         metrics = {name: value if isinstance(value, int) else float(value) for name, value in metrics.items()}
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             raise RunError(f"{', '.join(broken)}: NaN or infinite in update {before.update + 1}")
 
-        wishes = tally.Wishes(self.request.signals.received, self._callback_says_stop)
+        due = journal is not None and journal.recorder.is_due()
+        wishes = tally.Wishes(self.request.signals.received, self._callback_says_stop, due)
         progress, wishes = tally.advance(
             before, self._plan.layout.batch_size, self.wall_seconds, ended, balance, wishes
         )
+        alone = self._plan.layout.processes == 1
+        self.bookmark = self._own_bookmark() if alone else None
         self._complete(state, self._timed(progress))
         self._expect_peers(self.args.stall_timeout)
         point, every = log_point(self.progress, charts=coefs, losses=metrics, stats=seconds), self.args.eval_every
@@ -111,11 +121,13 @@ class Run(Generic[S]):
             self.evaluate(wait=self._target_needs_evaluation)
 
         self._call_back(state, point)
-        if self._plan.layout.processes == 1:
+        if alone:
             wishes = wishes._replace(by_callback=self._callback_says_stop)
         self.signal, self.status = wishes.signal, self._stop_reason(wishes)
-        if journal and self.status is None:
-            journal.recorder.save_if_due(partial(journal.keepsake, state, self.progress))
+        if not alone and (self.status or wishes.save) and (own := self._own_bookmark()):
+            self.bookmark = own.of_all(cluster.exchange)
+        if journal and self.status is None and wishes.save:
+            journal.recorder.save_in_background(journal.keepsake(state, self.progress, self.bookmark))
 
     # What the learner and the actors need.
 
@@ -139,10 +151,16 @@ class Run(Generic[S]):
 
     def assignment(self) -> Assignment:
         layout, actors, learners = self.placement.settled()
-        return Assignment(self._plan.env, self.agent, layout, actors, learners, self._start.progress.update)
+        start = self._start
+        stored = start.bookmark.columns, start.awaited_policies
+        return Assignment(self._plan.env, self.agent, layout, actors, learners, start.progress.update, *stored)
+
+    @property
+    def discounted_rewards(self) -> Any:
+        return self._start.bookmark.columns.get("discounted_rewards")
 
     def shares_devices(self) -> bool:
-        return self.placement.is_shared
+        return self.placement.is_shared and not self._plan.env.on_device
 
     def supervise(self, thread: EnvThread) -> None:
         self._watchdog.threads.append(thread)
@@ -165,7 +183,7 @@ class Run(Generic[S]):
                 raise Stop
 
     def rollout_arrived(self, outcome: Outcome) -> None:
-        self._outcome = outcome._replace(episodes=self._outcome.episodes + outcome.episodes)
+        self._outcome = outcome._replace(episodes=Ended.of([self._outcome.episodes, outcome.episodes]))
         self._arrived, self._phase = time.perf_counter(), "learning" if self._first_update else "compiling"
 
     # What the run's ending needs too.
@@ -201,6 +219,11 @@ class Run(Generic[S]):
     def _target_needs_evaluation(self) -> bool:
         """Training then waits for each score, so that it ends with the very policy that reached the target."""
         return self.args.eval_every is not None and self.args.target_return is not None
+
+    def _own_bookmark(self) -> Bookmark | None:
+        if not ((env := self._plan.env.on_device) and self.actors and self.learner and self._outcome.positions):
+            return None
+        return Bookmark(self._outcome.positions, self.learner.discounted_rewards, self.actors.awaited, env.signature)
 
     def _complete(self, state: State, progress: Progress) -> None:
         self.completed, self.progress = (state, progress), progress

@@ -17,6 +17,7 @@ from cleanjax.rl.state import Policy, State
 from cleanjax.run import tally
 from cleanjax.run.configure import Plan
 from cleanjax.storage.arrays import fill, named, named_arrays
+from cleanjax.storage.bookmark import BOOKMARK, StoredBookmark
 from cleanjax.storage.identity import Config
 from cleanjax.storage.progress import Progress, Snapshot
 from cleanjax.storage.recorder import Recorder
@@ -35,6 +36,11 @@ class Start:
         self.status: str | None = found["status"]
         """Set if there is nothing left to train."""
         self.finished_before: bool = found["finished_before"]
+        self.bookmark = self._usable(StoredBookmark.read(self._arrays.pop(BOOKMARK, None)))
+
+    @property
+    def awaited_policies(self) -> list[Policy]:
+        return [fill(self._policy, arrays) for arrays in self.bookmark.policies]
 
     def restore(self, fresh: State, extras: Callable[[Policy], dict[str, Any]]) -> State:
         """The checkpoint's state, or a new one: with the networks and optimisers of `--init-from`, if given."""
@@ -53,6 +59,7 @@ class Start:
         elif self._plan.layout.processes > 1:
             # Different hardware may round the initialisation differently.
             state = fill(state, cluster.from_first(lambda: named_arrays(state)))
+        self._policy = state.policy
         if not self.finished_before:
             cluster.from_first(self._begin)
         return state
@@ -66,6 +73,14 @@ class Start:
     def _inference(self) -> Inference:
         agent = self._plan.agent
         return Inference.of(Agent(agent.settings, agent.env_spaces, agent.own_encoder, agent.own_core))
+
+    def _usable(self, bookmark: StoredBookmark) -> StoredBookmark:
+        if not ((env := self._plan.env.on_device) and self.progress.update):
+            return StoredBookmark()
+        if bookmark.environment != env.signature:
+            self._say("warning: the checkpoint has no state that fits these environments, so they start new episodes")
+            return StoredBookmark()
+        return bookmark
 
     def _find(self) -> dict[str, Any]:
         assert self._recorder is not None

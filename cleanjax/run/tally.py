@@ -4,34 +4,33 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from cleanjax.actors import episodes
-from cleanjax.actors.episodes import WINDOW, Balance, Episode
+from cleanjax.actors.episodes import WINDOW, Balance, Ended
 from cleanjax.config.settings import Settings
 from cleanjax.hardware import cluster
 from cleanjax.storage.progress import Progress
 
 
 class Wishes(NamedTuple):
-    """The reasons to stop that one process may have alone."""
+    """The reasons to stop, or to save, that one process may have alone."""
 
     signal: int = 0
     by_callback: bool = False
+    save: bool = False
 
 
 def advance(
-    progress: Progress, steps: int, seconds: float, ended: list[Episode], balance: Balance, wishes: Wishes
+    progress: Progress, steps: int, seconds: float, ended: Ended, balance: Balance, wishes: Wishes
 ) -> tuple[Progress, Wishes]:
     """The same on every process, so that all stop after the same update."""
-    own = {"seconds": seconds, "ended": len(ended), "balance": list(balance), "wishes": list(wishes)}
-    reports = cluster.exchange(own | {"newest": [list(episode) for episode in episodes.newest(ended)]})
-    newest = episodes.newest(Episode(*episode) for report in reports for episode in report["newest"])
+    reports = cluster.exchange({"seconds": seconds, "ended": ended, "balance": balance, "wishes": wishes})
+    number, newest = Ended.of([report["ended"] for report in reports])
     balance = Balance.of(report["balance"] for report in reports)
     progress = replace(
         progress,
         update=progress.update + 1,
         global_step=progress.global_step + steps,
         wall_seconds=max(report["seconds"] for report in reports),
-        episodes=progress.episodes + sum(report["ended"] for report in reports),
+        episodes=progress.episodes + number,
         returns=(progress.returns + [episode.score for episode in newest])[-WINDOW:],
         lengths=(progress.lengths + [episode.length for episode in newest])[-WINDOW:],
         infos=(progress.infos + [episode.info for episode in newest if episode.info])[-WINDOW:],

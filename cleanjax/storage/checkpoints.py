@@ -19,6 +19,7 @@ import numpy as np
 from cleanjax.atomic_files import sync, write_json
 from cleanjax.errors import RunError
 from cleanjax.storage.arrays import named_arrays
+from cleanjax.storage.bookmark import BOOKMARK, Bookmark
 from cleanjax.storage.formats import FORMAT_VERSION, check_format, migrate_arrays
 from cleanjax.storage.progress import Progress, Rank, Snapshot
 
@@ -61,8 +62,12 @@ def best(run_dir: Path) -> tuple[Rank, Path] | None:
     return max(reversed(ranked), key=lambda each: each[0], default=None)
 
 
-def save(run_dir: Path, state: Any, progress: Progress, evaluating: Snapshot | None = None) -> None:
+def save(
+    run_dir: Path, state: Any, progress: Progress, evaluating: Snapshot | None = None, bookmark: Bookmark | None = None
+) -> None:
     arrays, notes = named_arrays(state), {}
+    if bookmark:
+        arrays[BOOKMARK] = bookmark.as_bytes()
     if evaluating:
         arrays |= {EVALUATING + name: array for name, array in _policy_arrays(evaluating).items()}
         notes = {"evaluating": asdict(evaluating.progress)}

@@ -12,6 +12,7 @@ from cleanjax.errors import RunError, UsageError
 from cleanjax.rl.state import State
 from cleanjax.storage import checkpoints, folder, identity
 from cleanjax.storage.arrays import params_sha256
+from cleanjax.storage.bookmark import Bookmark
 from cleanjax.storage.checkpoints import Checkpoint
 from cleanjax.storage.metrics import MetricsLog
 from cleanjax.storage.progress import Progress, Rank, Snapshot
@@ -25,6 +26,7 @@ class Keepsake(NamedTuple):
     progress: Progress
     best: tuple[Snapshot, Rank] | None
     evaluating: Snapshot | None
+    bookmark: Bookmark | None
 
 
 class Recorder:
@@ -97,13 +99,14 @@ class Recorder:
         checkpoints.set_aside_after(path, progress.update)
         self.metrics = MetricsLog(path, progress, tracker)
 
-    def save_if_due(self, keepsake: Callable[[], Keepsake]) -> None:
-        """In the background."""
+    def is_due(self) -> bool:
         idle = self._saving is None or self._saving.done()
-        if idle and time.monotonic() - self._saved_at >= self._args.checkpoint_every_seconds:
-            self.raise_if_saving_failed()
-            self._saved_at = time.monotonic()
-            self._saving = self._saver.submit(self._save, keepsake())
+        return idle and time.monotonic() - self._saved_at >= self._args.checkpoint_every_seconds
+
+    def save_in_background(self, keepsake: Keepsake) -> None:
+        self.raise_if_saving_failed()
+        self._saved_at = time.monotonic()
+        self._saving = self._saver.submit(self._save, keepsake)
 
     def raise_if_saving_failed(self) -> None:
         if self._saving is not None and self._saving.done():
@@ -135,11 +138,11 @@ class Recorder:
         self._lock.release()
 
     def _save(self, keepsake: Keepsake) -> None:
-        state, progress, best, evaluating = keepsake
+        state, progress, best, evaluating, bookmark = keepsake
         # The best goes first, so that no checkpoint is ever past a best policy that is lost.
         if best is not None and best[1] != self._saved_rank:
             checkpoints.save_best(self.path, *best)
             self._saved_rank = best[1]
         if not (self.path / "checkpoints" / str(progress.update)).exists():
             folder.set_exports_aside(self.path, progress.update)
-            checkpoints.save(self.path, state, progress, evaluating)
+            checkpoints.save(self.path, state, progress, evaluating, bookmark)

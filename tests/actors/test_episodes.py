@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 
-from cleanjax.actors.episodes import Balance, EpisodeCounter, newest
-from cleanjax.envs.batch import TimeStep
+from cleanjax.actors.episodes import Balance, Ended, EpisodeCounter
 
 
 def finished(counter, score, valid, game_over):
-    steps = [TimeStep((), *[None] * 4, *map(np.array, row)) for row in zip(score, game_over, strict=True)]
-    return counter.finished(steps, np.array(valid, bool))
+    return counter.count(np.array(score), np.array(valid, bool), np.array(game_over, bool), lambda *at: {}).newest
+
+
+def newest(episodes):
+    return Ended.of([(len(episodes), episodes)]).newest
 
 
 def test_lives_add_up_to_one_episode_across_rollouts():
@@ -57,3 +59,22 @@ def test_an_agent_that_never_plays_holds_nothing_up():
     counter = EpisodeCounter(range(2), 2)
     finished(counter, [[3, 0]], [[1, 0]], [[1, 1]])
     assert counter.balance().mean == 3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_counting_in_arrays_agrees_with_counting_step_by_step(seed):
+    rng, counter = np.random.default_rng(seed), EpisodeCounter(range(3, 10), 10)
+    running, expected = np.zeros((7, 2)), []
+    for first in range(0, 400, 80):
+        score, valid, game_over = rng.normal(size=(80, 7)), rng.random((80, 7)) < 0.7, rng.random((80, 7)) < 0.3
+        before = len(expected)
+        for row, column in np.ndindex(80, 7):
+            running[column] += valid[row, column] * np.array([score[row, column], 1])
+            if game_over[row, column] and running[column, 1]:
+                expected.append((first + row, 3 + column, *running[column]))
+                running[column] = 0
+        ended = counter.count(score, valid, game_over, lambda *at: {})
+        assert ended.number == len(expected) - before > 100
+        np.testing.assert_allclose([episode[:4] for episode in ended.newest], expected[-100:], atol=1e-9)
+    last_ten = [np.mean([each[2] for each in expected if each[1] == column][-10:]) for column in range(3, 10)]
+    assert counter.balance().mean == pytest.approx(np.mean(last_ten))

@@ -16,6 +16,7 @@ NETWORKS = {
     "resnet": RESNET,
     "continuous": "--env-id Pendulum-v1 --hiddens 16",
     "recurrent": "--env-id CartPole-v1 --hiddens 16 --recurrent lstm --recurrent-size 16",
+    "on the device": "--env-id gymnax::Breakout-MinAtar --hiddens 16",
 }
 LEARNER_IDS = {"split": [1, 2], "shared": [0]}
 
@@ -53,7 +54,7 @@ def test_every_program_builds_on_its_devices_with_exact_float32_products(network
     programs = built(NETWORKS[network])[algorithm, layout]
     assert "f32 lower" not in products(programs)
 
-    acting = [program for program in programs if program["name"] == "act"]
+    acting = [program for program in programs if program["name"] == ("collect" if network == "on the device" else "act")]
     learning = [program for program in programs if program["pmap"]]
     for side, ids in ((acting, [0]), (learning, LEARNER_IDS[layout])):
         assert side and all(program["devices"] == ids for program in side)

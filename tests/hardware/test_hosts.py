@@ -7,17 +7,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ALGORITHMS, ENDLESS, TINY, Folder, at_update, free_port, largest_difference, launch, train
+from support import ALGORITHMS, ENDLESS, TINY, Folder, at_update, largest_difference, pair, train
 
 pytestmark = pytest.mark.usefixtures("here")
-
-
-def pair(algorithm, flags, preludes=(None, None), second=""):
-    cluster = f"--distributed --coordinator-address 127.0.0.1:{free_port()} --num-processes 2"
-    return [
-        launch(algorithm, f"{flags} {cluster} --process-id {index} --run-dir host{index} {second * index}", prelude)
-        for index, prelude in enumerate(preludes)
-    ]
 
 
 @pytest.mark.parametrize(
@@ -91,3 +83,12 @@ def test_the_coordinator_listens_on_loopback_only():
     processes[0].send_signal(signal.SIGINT)
     for process in processes:
         process.expect(130)
+
+
+def test_evaluations_decide_the_target_on_every_host():
+    flags = f"{TINY} {ENDLESS} --eval-every 128 --eval-episodes 2 --target-return 1"
+    for process in pair("ppo", flags):
+        process.expect(0)
+    run = Folder("host0")
+    assert (run.summary["status"], run.summary["updates"]) == ("target_reached", 2)
+    assert run.points[-1]["eval/mean_return"] == run.summary["eval_return"] > 1

@@ -7,7 +7,7 @@ import pytest
 from support import ENDLESS, TINY, Folder, at_update, eventually, exit_status, launch, running, train
 
 from cleanjax import ppo_impala_atari
-from cleanjax.actors import collector
+from cleanjax.actors import host_collector
 
 pytestmark = pytest.mark.usefixtures("here")
 FAULTY = "--env-id toy_envs:Constant --num-envs 2 --num-steps 4 --env-kwargs fault_at=20"
@@ -69,7 +69,7 @@ def test_neither_a_long_compile_nor_a_slow_update_is_a_stall(monkeypatch):
         return lambda *args: (time.sleep(waits.pop() if waits else 0), function(*args))[1]
 
     monkeypatch.setattr(ppo_impala_atari, "loss", slowly(ppo_impala_atari.loss))
-    monkeypatch.setattr(collector, "act", slowly(collector.act))
+    monkeypatch.setattr(host_collector, "act", slowly(host_collector.act))
     assert train("ppo", f"{TINY} --total-timesteps 256 --stall-timeout 1").summary["status"] == "completed"
 
 

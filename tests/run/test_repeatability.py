@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import ALGORITHMS, TINY, largest_difference, train
 
-from cleanjax.actors.collector import Collector
+from cleanjax.actors.host_collector import HostCollector
 from cleanjax.training import Actors, Learner
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -66,8 +66,8 @@ def test_accumulation_changes_neither_the_schedule_nor_the_result():
 def test_random_sleeps_in_the_actors_change_no_bit(monkeypatch):
     flags = f"{FIVE_UPDATES} --num-actor-threads 2"
     calm, other_seed = train("ppo", flags), train("ppo", f"{flags} --seed 2", "other")
-    step = Collector.step
-    monkeypatch.setattr(Collector, "step", lambda *args: (time.sleep(random.random() / 100), step(*args)))
+    step = HostCollector.step
+    monkeypatch.setattr(HostCollector, "step", lambda *args: (time.sleep(random.random() / 100), step(*args)))
     restless = train("ppo", flags, "restless")
     assert restless.summary["params_sha256"] == calm.summary["params_sha256"] != other_seed.summary["params_sha256"]
 

@@ -1,0 +1,169 @@
+"""A batch of environments as pure functions, which reset on the step after an episode's end, as EnvPool's do."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from cleanjax.envs.device.adapter import BATCH, Adapter
+from cleanjax.envs.infos import named_values
+from cleanjax.envs.reading import title
+from cleanjax.errors import UsageError
+from cleanjax.rl.programs import reusing
+from cleanjax.rl.spaces import Spaces, flatten, nest
+
+# Environments are reset in groups of this share of the batch, so that few resets are computed in vain.
+RESET_SHARE = 64
+NO_LIMIT = np.iinfo(np.int32).max
+
+
+class Worlds(NamedTuple):
+    """Every array is `[B, ...]`."""
+
+    state: list[Array]
+    """The leaves of the environment's own state, with any random key as its bits."""
+    obs: tuple[Array, ...]
+    steps: Array
+    """Of the episode so far."""
+    live: Array
+    """False once the episode has ended."""
+
+
+class Answer(NamedTuple):
+    reward: Array
+    terminated: Array
+    truncated: Array
+    info: dict[str, Array]
+
+
+class DeviceEnv:
+    def __init__(self, adapter: Adapter, spaces: Spaces, traced: Hashable) -> None:
+        """Traces a reset and a step, and so finds a broken contract. `traced` is all that decides the two."""
+        self.adapter, self.spaces, self.traced = adapter, spaces, traced
+        self._programs: dict[Callable[..., Any], Callable[..., Any]] = {}
+        keys = jax.ShapeDtypeStruct((1, 2), np.uint32)
+        first = jax.eval_shape(adapter.reset, np.zeros(2, np.uint32))[0]
+        self._leaves, self._structure = jax.tree.flatten(first)
+        self.shapes: Worlds = jax.eval_shape(self.reset, keys)
+        """Of a batch of one."""
+        actions = spaces.decode(np.zeros((1, len(spaces.choices) + spaces.continuous_size), np.float32))
+        stepped = jax.eval_shape(self._step_all, self.shapes, actions, keys, NO_LIMIT)[0]
+        # A reset often writes 0 where a step then keeps a float.
+        pairs = zip(self._leaves, stepped.state, strict=True)
+        self._leaves = [x if _is_key(x) else x.update(dtype=jnp.promote_types(x.dtype, y.dtype)) for x, y in pairs]
+        typed = [x.update(dtype=y.dtype) for x, y in zip(self.shapes.state, self._stored_types(), strict=True)]
+        self.shapes = self.shapes._replace(state=typed)
+
+    @property
+    def bytes_per_env(self) -> int:
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.shapes))
+
+    @property
+    def signature(self) -> str:
+        return " ".join(f"{x.dtype}{list(x.shape[1:])}" for x in jax.tree.leaves(self.shapes))
+
+    def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` with this as its first argument, compiled once."""
+        if function not in self._programs:
+            self._programs[function] = reusing(jax.jit)(partial(function, self))
+        return self._programs[function]
+
+    def reset(self, keys: Array) -> Worlds:
+        def one(key: Array) -> tuple[list[Array], tuple[Array, ...]]:
+            state, obs = self.adapter.reset(key)
+            return self._cast(self._packed(state)), self._parts(obs)
+
+        return Worlds(*jax.vmap(one)(keys), jnp.zeros(len(keys), jnp.int32), jnp.ones(len(keys), bool))
+
+    def step(self, worlds: Worlds, actions: Sequence[Array], keys: Array, limit: Any) -> tuple[Worlds, Answer]:
+        """An environment that is not live ignores its action, and starts a new episode."""
+        after, answer = self._step_all(worlds, actions, keys, limit)
+        after = self._reset_where(~worlds.live, after._replace(state=self._cast(after.state)), keys)
+        live = worlds.live
+        return after, Answer(
+            jnp.where(live, answer.reward, 0), answer.terminated & live, answer.truncated & live, answer.info
+        )
+
+    def unpacked(self, leaves: Sequence[Any]) -> Any:
+        """One environment's state, as its own functions take it."""
+        return self._structure.unflatten(
+            jax.random.wrap_key_data(x, impl=like.dtype._impl) if _is_key(like) else x
+            for x, like in zip(leaves, self._leaves, strict=True)
+        )
+
+    def _step_all(self, worlds: Worlds, actions: Sequence[Array], keys: Array, limit: Any) -> tuple[Worlds, Answer]:
+        def one(leaves: list[Array], action: Sequence[Array], key: Array, steps: Array) -> tuple[Worlds, Answer]:
+            step = self.adapter.step(self.unpacked(leaves), nest(self.spaces.action, action), key, steps)
+            if jnp.size(step.reward) != 1:
+                raise UsageError(f"it gave {jnp.size(step.reward)} rewards in one step, and must give one; add them up")
+            reward = jnp.asarray(step.reward, jnp.float32).reshape(())
+            terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (step.terminated, step.truncated))
+            truncated |= steps >= limit
+            info = {name: jnp.asarray(x, jnp.float32) for name, x in named_values(step.info) if _is_number(x)}
+            world = Worlds(self._packed(step.state), self._parts(step.obs), steps, ~(terminated | truncated))
+            return world, Answer(reward, terminated, truncated, info)
+
+        return jax.vmap(one, axis_name=BATCH)(worlds.state, list(actions), keys, worlds.steps + 1)
+
+    def _reset_where(self, ended: Array, worlds: Worlds, keys: Array) -> Worlds:
+        size = -(-len(ended) // RESET_SHARE)
+
+        def reset_some(both: tuple[Array, Worlds]) -> tuple[Array, Worlds]:
+            if size == 1:
+                index = jnp.argmax(both[0])
+                write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=index, axis=0)
+                fresh = self.reset(keys[index][None])
+            else:
+                (indices,) = jnp.nonzero(both[0], size=size, fill_value=len(ended))
+                fresh = self.reset(keys[indices])
+
+                def write(rows: Array, new: Array) -> Array:  # type: ignore[misc]
+                    return rows.at[indices].set(new, mode="drop")
+
+            return jax.tree.map(write, both, (~fresh.live, fresh))
+
+        return jax.lax.while_loop(lambda both: both[0].any(), reset_some, (ended, worlds))[1]
+
+    def _packed(self, state: Any) -> list[Array]:
+        leaves = [jax.random.key_data(x) if _is_key(x) else jnp.asarray(x) for x in jax.tree.leaves(state)]
+        shapes = [[jnp.shape(x) for x in each] for each in (jax.tree.leaves(state), self._leaves)]
+        if shapes[0] != shapes[1]:
+            raise UsageError(
+                f"a step's state has arrays of the shapes {shapes[0]}, and a reset's {shapes[1]}; they must agree"
+            )
+        return leaves
+
+    def _stored_types(self) -> list[Any]:
+        return [np.zeros((), np.uint32) if _is_key(x) else x for x in self._leaves]
+
+    def _cast(self, leaves: list[Array]) -> list[Array]:
+        return [x.astype(like.dtype) for x, like in zip(leaves, self._stored_types(), strict=True)]
+
+    def _parts(self, obs: Any) -> tuple[Array, ...]:
+        parts = self.spaces.observation
+        try:
+            found = flatten(parts, obs)
+        except (KeyError, IndexError, TypeError):
+            raise UsageError(f"its observation must have these arrays: {', '.join(p.name for p in parts)}") from None
+        for part, x in zip(parts, found, strict=True):
+            # Several of gymnax's own declare the same numbers in another shape.
+            if jnp.size(x) != part.size or (part.kind == "image" and jnp.shape(x) != part.shape):
+                raise UsageError(
+                    f"its {title('observation', part)} has the shape {jnp.shape(x)}, but its space says {part.shape}; "
+                    "change one of them"
+                )
+        return tuple(
+            jnp.asarray(x).astype(part.dtype).reshape(part.shape) for part, x in zip(parts, found, strict=True)
+        )
+
+
+def _is_key(x: Any) -> bool:
+    return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, jax.Array | np.ndarray | np.generic | int | float) and jnp.shape(x) == () and not _is_key(x)
