@@ -89,6 +89,8 @@ def _imports(source: bytes, by_name_too: bool) -> list[Import]:
     except (SyntaxError, ValueError):  # Running it reports this.
         return []
     found: list[Import] = []
+    # These imports never run.
+    tree.body = [node for node in tree.body if "TYPE_CHECKING" not in ast.unparse(getattr(node, "test", ast.Pass()))]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             found += [(0, alias.name) for alias in node.names]
@@ -96,7 +98,9 @@ def _imports(source: bytes, by_name_too: bool) -> list[Import]:
             found += [(node.level, f"{node.module or ''}.{alias.name}") for alias in node.names]
         elif by_name_too and (module := _module_in_text(node)):
             found.append((0, module))
-    return found
+    # The package imports its trainer only when that is first used.
+    calls_trainer = by_name_too and {(0, "cleanjax"), (0, "cleanjax.train")} & set(found)
+    return [*found, (0, "cleanjax.api")] if calls_trainer else found
 
 
 def _module_in_text(node: ast.AST) -> str | None:

@@ -9,38 +9,44 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ALGORITHMS, MODULES, ROOT, script
-
-from cleanjax.cli.flags import parse_flags
+from support import ALGORITHMS, MODULES, ROOT, exit_status, script
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages' commands need a cloud project or a cluster, and are tested with tpu.sh and the launcher.
 ELSEWHERE = ("tpu.md", "sweeps.md")
 OTHER_HARDWARE = re.compile(r"--distributed|--platform (gpu|tpu)")
 INSTALLS_OR_TIMES = re.compile(r"pip |pytest|venv|benchmark/\w+\.py|--run ")
-TRAINS = re.compile(r"cleanjax (ppo|impala|appo) |_atari\.py|ppo_cpc\.py|custom_encoder\.py|cleanjax\.benchmark")
+OTHER_PACKAGES = re.compile(r"highway|(craftax|playground|jumanji|navix)::")
+TRAINS = re.compile(r"cleanjax (ppo|impala|appo) |_atari\.py|examples/(?!optuna)\w+\.py|cleanjax\.benchmark")
 
 
 def blocks(page):
     return re.findall(r"^```(bash|python)\n(.*?)^```", page.read_text().replace("\\\n", ""), re.S | re.M)
 
 
-def test_every_training_command_parses():
+@pytest.mark.manual
+def test_every_training_command_passes_the_real_checks(here, monkeypatch):
+    """Also those for other hardware, which cannot be run here."""
+    monkeypatch.syspath_prepend(ROOT)
     commands = [line for page in PAGES for kind, block in blocks(page) if kind == "bash" for line in block.splitlines()]
-    parsed = 0
+    checked = 0
     for algorithm, module in MODULES.items():
         for command in commands:
             found = re.search(rf"(?:cleanjax {algorithm}|cleanjax/{module}\.py)( [^\"'&]*)(&&|$)", command)
-            if found and "--help" not in command:
-                parsed += bool(parse_flags(script(algorithm).Args, shlex.split(found[1], comments=True)))
-    assert parsed > 15
+            if found and not re.search("--help|--init-from", command) and not OTHER_PACKAGES.search(command):
+                words = [*shlex.split(found[1], comments=True), "--dry-run"]
+                assert exit_status(script(algorithm).main, words) == 0, command
+                checked += 1
+    assert checked > 15
 
 
-@pytest.mark.parametrize("page", ["ppo", "impala", "appo", "flags", "devices", "runs", "environments"])
+@pytest.mark.parametrize(
+    "page", ["ppo", "impala", "appo", "flags", "devices", "runs", "environments", "jax-environments"]
+)
 def test_every_flag_that_is_named_exists(page):
     known = {name for algorithm in ALGORITHMS for name in script(algorithm).Args.__dataclass_fields__}
     named = re.findall(r"`--(?:no-)?([a-z-]+)[` ]", (ROOT / "docs" / f"{page}.md").read_text())
-    assert {name.replace("-", "_") for name in named} - known <= {"help", "gpus_per_task"}
+    assert {name.replace("-", "_") for name in named} - known <= {"help", "checkpoint", "gpus_per_task"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -54,7 +60,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def smoke_form(command):
-    if OTHER_HARDWARE.search(command) or INSTALLS_OR_TIMES.search(command):
+    if OTHER_HARDWARE.search(command) or INSTALLS_OR_TIMES.search(command) or OTHER_PACKAGES.search(command):
         return ""
     return f"{command.partition(' #')[0]} --smoke-test" if TRAINS.search(command) else command
 

@@ -18,11 +18,11 @@ from cleanjax.envs.reading import title
 from cleanjax.networks import frames
 from cleanjax.networks.agent import Agent
 from cleanjax.rl import seeds
+from cleanjax.rl.arrays import fill
 from cleanjax.rl.distributions import noise_from_key
 from cleanjax.rl.programs import full_precision, reusing
 from cleanjax.rl.rollout import Rollout
 from cleanjax.rl.state import Policy
-from cleanjax.storage.arrays import fill
 
 
 class Position(NamedTuple):

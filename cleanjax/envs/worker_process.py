@@ -12,9 +12,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-import psutil
-
 from cleanjax.errors import RunError, UsageError
+from cleanjax.process_tree import ProcessTree
 from cleanjax.streams import forgiving_output
 
 # How long the environments of a killed trainer get to close by themselves.
@@ -25,28 +24,6 @@ class WorkerError(RunError):
     """A worker process has ended, or an environment in it has raised, with its traceback as the message."""
 
 
-class ProcessTree:
-    """A worker and all that it started: its process group, and descendants that have left the group."""
-
-    def __init__(self, worker: psutil.Process) -> None:
-        self._worker = worker
-        self._descendants: set[psutil.Process] = set()
-
-    def note_descendants(self) -> None:
-        """Once the worker has ended, they can no longer be found."""
-        with suppress(psutil.Error):
-            self._descendants = self._descendants | set(self._worker.children(recursive=True))
-
-    def kill(self) -> None:
-        self.note_descendants()
-        for process in self._descendants:
-            with suppress(psutil.Error):
-                if process.pid != os.getpid():
-                    process.kill()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._worker.pid, signal.SIGKILL)
-
-
 def main() -> None:
     # SLURM signals every process of a job. The trainer must save first, and then ends its workers.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
@@ -55,7 +32,7 @@ def main() -> None:
     # A simulator that kept it open would hide this process's death from the trainer.
     os.set_inheritable(connection.fileno(), False)
     del sys.argv[1:]
-    tree = ProcessTree(psutil.Process())
+    tree = ProcessTree(os.getpid())
     # A process, since no thread runs while an environment is stuck holding the GIL.
     if not (guard := os.fork()):
         connection.close()
@@ -74,7 +51,7 @@ def main() -> None:
 def _guard(tree: ProcessTree, folder: str) -> NoReturn:
     try:
         os.read(0, 1)
-        tree.note_descendants()
+        tree.survivors()
         time.sleep(ORPHAN_SECONDS)
         if folder:
             shutil.rmtree(folder, ignore_errors=True)

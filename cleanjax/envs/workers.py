@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 
 from cleanjax.envs import worker_process
 from cleanjax.envs.batch import EnvSpec, TimeStep
 from cleanjax.envs.copying import pickled
 from cleanjax.envs.worker_process import WorkerError
+from cleanjax.process_tree import ProcessTree
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Worker:
                 start_new_session=True,
                 env=environ,
             )
-        self._tree = worker_process.ProcessTree(psutil.Process(self._process.pid))
+        self._tree = ProcessTree(self._process.pid)
         self._killing, self._killed = threading.Lock(), False
 
     def send(self, message: Any) -> None:
@@ -61,7 +61,7 @@ class Worker:
         return answer
 
     def ask_to_close(self) -> None:
-        self._tree.note_descendants()
+        self._tree.survivors()
         self.send(None)
 
     def starts_closing(self, deadline: float) -> bool:

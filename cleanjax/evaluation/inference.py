@@ -12,10 +12,10 @@ from jax import Array
 
 from cleanjax.networks import carries, frames
 from cleanjax.networks.agent import Agent
+from cleanjax.rl.arrays import fill, named
 from cleanjax.rl.distributions import noise_width
 from cleanjax.rl.programs import reusing
 from cleanjax.rl.spaces import Spaces
-from cleanjax.storage.arrays import fill, named
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 

@@ -13,9 +13,9 @@ from cleanjax.evaluation.inference import Inference
 from cleanjax.hardware.chunking import chunk_samples
 from cleanjax.networks.frames import stacked_spaces
 from cleanjax.networks.settings import NetworkSettings
+from cleanjax.rl.arrays import fill
 from cleanjax.rl.distributions import noise_width, sampling_noise
 from cleanjax.rl.spaces import Spaces, nest
-from cleanjax.storage.arrays import fill
 from cleanjax.storage.progress import Progress
 
 

@@ -99,7 +99,7 @@ class Layout:
             pools = f" x pools of {args.async_batch_size}" if args.async_batch_size else ""
             minibatches = f" x {args.num_minibatches} minibatches of sequences" if args.learns_sequences else ""
             if not args.learns_sequences and (group := args.shuffled_together) > 1:
-                minibatches = f" x groups of {group}, whose {group} x {args.num_steps} steps fill {args.num_minibatches} minibatches"
+                minibatches = f" x groups of {group}, whose steps divide into {args.num_minibatches} minibatches"
             yield (
                 f"--num-envs {args.num_envs} must divide among {self.threads} actor threads{pools}, and among "
                 f"{self.learners} learner devices{minibatches}; try {_nearest(args.num_envs, self._envs_multiple)}"

@@ -13,10 +13,10 @@ from cleanjax.evaluation.inference import Inference
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.hardware import cluster
 from cleanjax.networks.agent import Agent
+from cleanjax.rl.arrays import fill, named, named_arrays
 from cleanjax.rl.state import Policy, State
 from cleanjax.run import tally
 from cleanjax.run.configure import Plan
-from cleanjax.storage.arrays import fill, named, named_arrays
 from cleanjax.storage.bookmark import BOOKMARK, StoredBookmark
 from cleanjax.storage.identity import Config
 from cleanjax.storage.progress import Progress, Snapshot

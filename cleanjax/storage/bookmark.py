@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize
 
-from cleanjax.storage.arrays import named_arrays
+from cleanjax.rl.arrays import named_arrays
 
 BOOKMARK = "bookmark"
 """It is one array of bytes in a checkpoint, since an environment's state may hold infinities and empty arrays."""

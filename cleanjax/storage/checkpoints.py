@@ -18,7 +18,7 @@ import numpy as np
 
 from cleanjax.atomic_files import sync, write_json
 from cleanjax.errors import RunError
-from cleanjax.storage.arrays import named_arrays
+from cleanjax.rl.arrays import named_arrays
 from cleanjax.storage.bookmark import BOOKMARK, Bookmark
 from cleanjax.storage.formats import FORMAT_VERSION, check_format, migrate_arrays
 from cleanjax.storage.progress import Progress, Rank, Snapshot

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from cleanjax.atomic_files import write_atomically, write_json
 from cleanjax.config.settings import Settings
 from cleanjax.errors import RunError, UsageError
+from cleanjax.rl.arrays import params_sha256
 from cleanjax.rl.state import State
 from cleanjax.storage import checkpoints, folder, identity
-from cleanjax.storage.arrays import params_sha256
 from cleanjax.storage.bookmark import Bookmark
 from cleanjax.storage.checkpoints import Checkpoint
 from cleanjax.storage.metrics import MetricsLog

@@ -45,12 +45,13 @@ def test_a_literal_wins_whatever_its_value():
 def test_a_scripts_flags_keep_their_ranges_and_may_have_any_type():
     args = planned("ppo", "--env-id CartPole-v1 --colour BLUE --sizes 1 2", Copied).args
     assert (args.colour, args.sizes) == (Colour.BLUE, [1, 2])
-    with pytest.raises(UsageError, match=r"(?s)--learning-rate must be at least 0.*--update-epochs must be at least 1"):
+    with pytest.raises(UsageError, match=r"(?s)--update-epochs must be at least 1.*--learning-rate must be at least 0"):
         planned("ppo", "--env-id CartPole-v1 --update-epochs 0 --learning-rate -1", Copied)
 
 
 def test_a_preset_can_be_a_file_as_an_editor_saves_it(here):
-    text = """env-id = "CartPole-v1"\r\ntotal_timesteps = 2e5\r\nhiddens = [8, 8]\r\nlearning_rate = 0.5\r\ngamma = 0.5\r
+    text = """env-id = "CartPole-v1"\r\ntotal_timesteps = 2e5\r\nhiddens = [8, 8]\r\nlearning_rate = 0.5\r\n\
+gamma = 0.5\r
 [env_kwargs]\r\nmax_episode_steps = 9\r\n[families.classic]\r\nnum_envs = 2\r\n[families.atari]\r\nnum_envs = 4\r\n"""
     (here / "Mes réglages.toml").write_text(text, encoding="utf-8-sig", newline="")
     args = planned("ppo", "--preset 'Mes réglages.toml' --gamma 0.9", Copied).args

@@ -35,7 +35,9 @@ def played(spec, steps, envs=1):
         ({}, 7, 7, False, True),
     ],
 )
-def test_a_time_limit_is_told_from_an_ending_and_shows_the_final_observation(kwargs, limit, length, terminated, truncated):
+def test_a_time_limit_is_told_from_an_ending_and_shows_the_final_observation(
+    kwargs, limit, length, terminated, truncated
+):
     steps = played(describe("jax_envs:Clock", kwargs, max_episode_steps=limit), length + 2)
     assert steps.obs[0][:, 0, 0].tolist() == [*range(length + 1), 0, 1]
     assert steps.reward[:, 0].tolist() == [0, *[1] * length, 0, 1]

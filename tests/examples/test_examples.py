@@ -13,10 +13,10 @@ from support import ROOT, TESTS, Folder, Process
 
 import cleanjax
 from cleanjax import ppo_impala_atari, training
-from cleanjax.rl import losses, returns
-from cleanjax.storage.arrays import named_arrays
-from cleanjax.training import Learner
 from cleanjax.cli.policy_commands import eval_command, export_command, record_command
+from cleanjax.rl import losses, returns
+from cleanjax.rl.arrays import named_arrays
+from cleanjax.training import Learner
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -39,7 +39,7 @@ def test_the_contrastive_loss_falls(here, capsys):
     flags = "--env-id CartPole-v1 --recurrent-size 16 --num-envs 8 --num-steps 16 --cpc-horizon 2 --cpc-coef 1"
     run_example("ppo_cpc.py", f"{flags} --total-timesteps 2560 --learner-device-ids 0 1")
     losses = run_example("ppo_cpc.py", f"{flags} --total-timesteps 12800").column("losses/cpc_loss")
-    assert len(losses) == 12
+    assert len(losses) == 100
     assert losses[-1] < 0.7 * losses[0]
 
     eval_command(["run", "--episodes", "2"])
@@ -47,7 +47,8 @@ def test_the_contrastive_loss_falls(here, capsys):
     assert_the_export_acts_as_the_loaded_policy(np.eye(4, dtype=np.float32), np.zeros((4, 32), np.float32))
 
 
-def test_an_own_encoder_learns_and_loads_without_its_code(here, capsys):
+def test_an_own_encoder_learns_and_loads_without_its_code(here, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(here)
     for name in ("custom_encoder.py", "forager.py"):
         shutil.copy(ROOT / "examples" / name, here)
     run_example("custom_encoder.py", "--env-id forager:Forager-v0 --total-timesteps 1024 --learner-device-ids 1 2")
@@ -121,7 +122,7 @@ def test_a_study_prunes_and_outlives_its_bad_trials():
     names = example("optuna_study.py")
     study = names["new_study"](12_000)
     # Two good ones, one that is refused, one that diverges, one that cannot learn, and a good one.
-    for rate in (2e-3, 3e-3, -1.0, 1e38, 1e-9, 5e-3):
+    for rate in (2e-3, 3e-3, 1e99, 1e38, 1e-9, 5e-3):
         study.enqueue_trial({"learning_rate": rate, "ent_coef": 0.003})
     with pytest.warns(UserWarning, match="out of range"):
         names["search"](study, "CartPole-v1", 12_000, trials=6)

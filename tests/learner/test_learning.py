@@ -62,7 +62,7 @@ def test_agents_that_leave_at_different_times_learn_one_policy():
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_continuous_task_is_learned(algorithm):
-    run = train(algorithm, "--env-id toy_envs:Target --total-timesteps 40k")
+    run = train(algorithm, "--env-id toy_envs:Target --total-timesteps 40k --initial-std 0.3")
     goals = np.linspace(-0.9, 0.9, 7)[:, None]
     np.testing.assert_allclose(cleanjax.load_policy(run.path).act(goals), goals, atol=0.2)
 

@@ -40,13 +40,18 @@ def test_only_unfinished_work_with_the_same_settings_and_budget_resumes_by_itsel
     first, second = unnamed(SHORT), unnamed(SHORT)
     assert second.name == f"{first.name}-2"
     third = unfinish(unnamed(SHORT))
-    for change in ("--learning-rate 0.01", "--total-timesteps 192", "--target-return 500", "--precision bfloat16"):
+    for change in ("--learning-rate 0.01", "--total-timesteps 192", "--target-return 500"):
         assert unnamed(f"{SHORT} {change}") != third
     assert unnamed(f"{SHORT} --log-frequency 2 --learner-device-ids 1") == third
 
     unfinish(third)
     fresh = unnamed(f"{SHORT} --fresh")
     assert len({third, fresh, unnamed(SHORT)}) == 3, "a run that --fresh has passed over stays behind"
+
+
+def test_another_precision_of_an_image_encoder_is_another_run():
+    flags = f"{SHORT} --env-id toy_envs:BrightSide --network small --hiddens 4 --total-timesteps 64 --precision"
+    assert unfinish(unnamed(f"{flags} float32")) != unnamed(f"{flags} bfloat16")
 
 
 def test_an_edit_to_anything_that_is_imported_makes_a_new_run(here, capsys):
@@ -70,6 +75,8 @@ def test_the_code_is_what_training_imports():
     files = {path.relative_to(PACKAGE).as_posix() for path in source_files([Path(script("ppo").__file__)])}
     assert {"rl/losses.py", "envs/workers.py", "envs/worker_process.py", "storage/checkpoints.py"} <= files
     assert not [name for name in files if name.startswith("benchmark/") or name == "impala_atari.py"]
+    Path("driver.py").write_text("import cleanjax\ncleanjax.train('CartPole-v1', 'impala')\n")
+    assert PACKAGE / "impala_atari.py" in source_files([Path("driver.py")])
 
 
 def test_another_encoder_or_an_extended_source_makes_a_new_run():

@@ -11,8 +11,8 @@ import pytest
 from support import TESTS, TINY, Folder, at_update, exit_status, launch, script, train
 
 import cleanjax
+from cleanjax.rl.arrays import named_arrays
 from cleanjax.storage import checkpoints
-from cleanjax.storage.arrays import named_arrays
 from cleanjax.storage.progress import Progress, Rank, Snapshot
 from cleanjax.training import Learner
 

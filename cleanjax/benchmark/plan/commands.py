@@ -2,14 +2,13 @@
 
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from itertools import dropwhile, pairwise
 from pathlib import Path
 
+from cleanjax.presets import SCRIPTS
 from cleanjax.provenance import PACKAGE, code_hash, source_files
 
-SCRIPTS = {"ppo": "ppo_impala_atari", "impala": "impala_atari", "appo": "appo_atari"}
 ALGORITHMS = {script: algorithm for algorithm, script in SCRIPTS.items()}
 USER_ENV_ID = re.compile(r"(?:--env[-_]id=)?([\w.]+):[\w./-]+")
 PRESETS = PACKAGE / "presets"

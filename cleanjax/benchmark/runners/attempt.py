@@ -13,8 +13,9 @@ from cleanjax.benchmark.plan.commands import entry_points, hash_of, python_path
 from cleanjax.benchmark.plan.options import SweepOptions
 from cleanjax.benchmark.plan.run_files import CONFIG, SUMMARY, read_object
 from cleanjax.benchmark.plan.sweep_run import LaunchStatus, SweepRun
-from cleanjax.benchmark.runners.processes import SessionTree, identify
+from cleanjax.benchmark.runners.processes import identify
 from cleanjax.benchmark.runners.slots import Slot
+from cleanjax.process_tree import ProcessTree
 
 FOLLOWER_ENV = {"JAX_PLATFORMS": "cpu"}  # The accelerator is the run's.
 
@@ -31,7 +32,7 @@ class RunAttempt:
         self.env["CLEANJAX_RUN_DIR"] = str(run.folder.absolute())
         self.env.setdefault("PYTHONUNBUFFERED", "1")
         self.followers: dict[str, subprocess.Popen[bytes]] = {}
-        self.trees: list[SessionTree] = []  # The run's own, then its followers'.
+        self.trees: list[ProcessTree] = []  # The run's own, then its followers'.
         self.stopped_as: LaunchStatus | None = None
         self.kill_at: float | None = None
         self.started = time.monotonic() - run.seconds
@@ -57,7 +58,7 @@ class RunAttempt:
             process = subprocess.Popen(
                 command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
-        self.trees.append(SessionTree(process.pid))
+        self.trees.append(ProcessTree(process.pid))
         return process
 
     def start_followers(self) -> None:

@@ -10,12 +10,13 @@ from cleanjax.benchmark.plan.options import SweepOptions
 from cleanjax.benchmark.plan.run_files import RECORD
 from cleanjax.benchmark.plan.sweep_run import UNDER_WAY, LaunchStatus, SweepRun, recorded_runs
 from cleanjax.benchmark.runners.board import Board, tally
-from cleanjax.benchmark.runners.processes import SessionTree, left_behind, still_there
+from cleanjax.benchmark.runners.processes import left_behind, still_there
 from cleanjax.benchmark.runners.slurm.client import SlurmJob, scancel
 from cleanjax.benchmark.runners.slurm.jobs import ask_to_stop, live_jobs
 from cleanjax.benchmark.runners.slurm.watch import QueuePoller
 from cleanjax.benchmark.runners.sweep_folder import locked
 from cleanjax.errors import RunError, UsageError
+from cleanjax.process_tree import ProcessTree
 
 NAP_SECONDS = 0.1
 JOB_KILL_SECONDS = 20  # A job kills its own run after the grace period, and cannot once it is cancelled.
@@ -70,7 +71,7 @@ def cancel(sweep: Path, grace_seconds: float | None) -> None:
 
 
 def wait_for_exit(
-    jobs: Mapping[SweepRun, SlurmJob], trees: Sequence[SessionTree], seconds: float, board: Board
+    jobs: Mapping[SweepRun, SlurmJob], trees: Sequence[ProcessTree], seconds: float, board: Board
 ) -> dict[SweepRun, SlurmJob]:
     """Returns the jobs that are left."""
     left, poller, deadline = dict(jobs), QueuePoller(board, 0), time.monotonic() + seconds

@@ -1,4 +1,4 @@
-"""gymnax, through `reset_env` and `step_env`. Its `step` computes a reset every time, and hides the final observation."""
+"""gymnax, through `reset_env` and `step_env`. Its `step` always computes a reset, and hides the final observation."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -50,7 +50,7 @@ class GymnaxAdapter(Adapter):
 
     def step(self, state: Any, action: Any, key: Array, steps: Array) -> Transition:
         obs, after, reward, done, info = self._env.step_env(key, state, action, self._params)
-        done, cut = jnp.asarray(done, bool).reshape(()), False
+        done, cut = jnp.asarray(done, bool).reshape(()), jnp.bool_(False)
         if self._own_limit:
             lifted = with_changes(self._params, {self.LIMIT: 2 * self._own_limit + 1})
             done, cut = split_ending(

@@ -56,7 +56,7 @@ class PlaygroundAdapter(Adapter):
         return state, state.obs
 
     def step(self, state: Any, action: Any, key: Array, steps: Array) -> Transition:
-        reward, done = 0.0, jnp.zeros((), bool)
+        reward, done = jnp.zeros(()), jnp.zeros((), bool)
         for _ in range(self._repeat):
             state = self._env.step(state, action)
             reward, done = reward + jnp.where(done, 0, state.reward), done | (state.done != 0)

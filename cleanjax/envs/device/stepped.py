@@ -29,7 +29,7 @@ class SteppedBatch:
     def recv(self) -> TimeStep:
         if self._actions is None:
             self._worlds, self._keys = self._env.program(_first)(self._seeds)
-            nothing = np.zeros(len(self._seeds), bool)
+            nothing: Any = np.zeros(len(self._seeds), bool)
             answer = Answer(nothing.astype(np.float32), nothing, nothing, {})
         else:
             self._worlds, answer, self._keys = self._env.program(_next)(

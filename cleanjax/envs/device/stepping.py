@@ -47,7 +47,8 @@ class DeviceEnv:
         self._programs: dict[Callable[..., Any], Callable[..., Any]] = {}
         keys = jax.ShapeDtypeStruct((1, 2), np.uint32)
         first = jax.eval_shape(adapter.reset, np.zeros(2, np.uint32))[0]
-        self._leaves, self._structure = jax.tree.flatten(first)
+        self._leaves = jax.tree.leaves(first)
+        self._structure: Any = jax.tree.structure(first)
         self.shapes: Worlds = jax.eval_shape(self.reset, keys)
         """Of a batch of one."""
         actions = spaces.decode(np.zeros((1, len(spaces.choices) + spaces.continuous_size), np.float32))
