@@ -1,4 +1,4 @@
-"""Steps per second beside Sample Factory, CleanRL and bare EnvPool, in alternating runs on one machine.
+"""Steps per second beside the peers and bare EnvPool, in alternating runs on one machine.
 
     python benchmark/speed.py --sample-factory PATH/TO/ITS/python    # a CPU: workloads A, B and C
     python benchmark/speed.py --workloads gpu                        # an accelerator: shares of EnvPool
@@ -36,6 +36,20 @@ A = "ppo --network nature --hiddens 512 --num-envs 8 --num-actor-threads 1"
 B = "impala --num-envs 32"
 C = "ppo --env-id CartPole-v1 --preset cleanrl --concurrency"
 PONG = "ppo --env-id Pong-v5 --preset fast --target-return 18 --total-timesteps 1.2M"
+C_ON_DEVICE = {
+    "game": "CartPole-v1",
+    "num_envs": 4,
+    "num_minibatches": 4,
+    "activation": "tanh",
+    "learning_rate": 2.5e-4,
+}
+D = {"game": "Breakout-MinAtar", "num_envs": 64, "num_minibatches": 8, "activation": "relu", "learning_rate": 5e-3}
+ON_DEVICE = {
+    name: work | {"num_steps": 128, "update_epochs": 4}
+    for name, work in {"C-device": C_ON_DEVICE, "D": D, "freeway": D | {"game": "Freeway-MinAtar"}}.items()
+}
+LIKE_THE_JAX_PEERS = "--no-normalize-obs --no-normalize-value --ent-coef 0.01 --hiddens 64 64 --separate-critic"
+MINATAR_GAMES = ("Breakout", "Asterix", "Freeway", "SpaceInvaders")
 # The default first. The other may be faster, and may not repeat.
 GPU_KERNELS = {
     "cleanjax": {},
@@ -64,16 +78,24 @@ Learner.train = announced
 """
 
 
+Workload = Literal["A", "B", "C", "float32", "layouts", "pong", "gpu", "C-device", "D", "freeway", "minatar", "seeds"]
+
+
 @dataclass(frozen=True)
 class Options:
-    workloads: tuple[Literal["A", "B", "C", "float32", "layouts", "pong", "gpu"], ...] = ("A", "B", "C")
-    """float32 adds A and B without bfloat16. layouts is B on two devices and in two processes."""
+    workloads: tuple[Workload, ...] = ("A", "B", "C")
+    """float32 adds A and B without bfloat16. layouts is B on two devices and in two processes. C-device, D and
+    freeway are on gymnax. minatar is the time to PureJaxRL's scores, and seeds is 16 seeds of C-device."""
     sample_factory: Path | None = None
     """The Python of an environment that has Sample Factory."""
     modes: tuple[Literal["serial", "async"], ...] = ("serial", "async")
     """Sample Factory's modes; the best counts."""
     cleanrl: str | None = None
     """The command that runs a copy of CleanRL's ppo.py."""
+    jax_peers: Path | None = None
+    """The Python of an environment that has Rejax, and all that PureJaxRL imports."""
+    purejaxrl: Path | None = None
+    """The folder that holds PureJaxRL's ppo.py."""
     platform: Literal["gpu", "tpu", "cpu"] = "gpu"
     """What the gpu workload must run on."""
     seconds: float = 20.0
@@ -129,7 +151,7 @@ def time_cleanjax(flags: str, seconds: float, processes: int = 1, environ: dict[
                     time.sleep(0.01)
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        command = cleanjax(f"{flags} --total-timesteps 1e9 --log-frequency {10 if flags == C else 1}", folder)
+        command = cleanjax(f"{flags} --total-timesteps 1e9 --log-frequency {10 if 'CartPole' in flags else 1}", folder)
         commands = [command]
         if processes > 1:
             cluster = f"--distributed --coordinator-address 127.0.0.1:{free_port()} --num-processes {processes}"
@@ -154,6 +176,23 @@ def time_peer(command: list[str], seconds: float, hook: str = "") -> float:
         with started(command, folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environ) as process:
             assert process.stdout is not None
             return rate(printed(process.stdout), seconds)
+
+
+def device_flags(work: dict) -> str:
+    sizes = " ".join(f"--{name} {value}" for name, value in work.items() if name != "game")
+    return f"ppo --env-id gymnax::{work['game']} {sizes} {LIKE_THE_JAX_PEERS}"
+
+
+def run_jax_peer(options: Options, peer: str, work: dict) -> dict[str, float]:
+    command = [str(options.jax_peers), str(Path(__file__).with_name("jax_peer.py")), peer, json.dumps(work)]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout.splitlines()[-1])
+
+
+def time_jax_peer(options: Options, peer: str, work: dict) -> float:
+    """Its whole run is one program, so the steps are fixed beforehand."""
+    batch = work["num_envs"] * work["num_steps"]
+    steps = int(options.seconds * 100_000) // batch * batch
+    return steps / run_jax_peer(options, peer, work | {"total_timesteps": steps})["training"]
 
 
 def time_envpool(env_id: str, envs: int, seconds: float) -> float:
@@ -199,6 +238,11 @@ def contenders(options: Options) -> dict[str, dict[str, Callable[[], float]]]:
         table["C"]["cleanjax"] = partial(ours, C)
         if options.cleanrl:
             table["C"]["CleanRL"] = partial(time_peer, shlex.split(options.cleanrl), seconds)
+    for name in ON_DEVICE.keys() & wanted:
+        table[name]["cleanjax"] = partial(ours, device_flags(ON_DEVICE[name]))
+        for label, peer in {"Rejax": "rejax", "PureJaxRL": options.purejaxrl}.items() if options.jax_peers else ():
+            if peer:
+                table[name][label] = partial(time_jax_peer, options, str(peer), ON_DEVICE[name])
     if "layouts" in wanted:
         table["B"] |= {
             "cleanjax": partial(ours, B),
@@ -223,6 +267,32 @@ def race_pong(options: Options) -> None:
             f"Pong, seed {seed}: {summary['status']} at {summary['global_step']:,} steps, {seconds:.0f} s", flush=True
         )
     print(f"Pong to +18: median {median(times):.0f} s. Bare EnvPool takes {budget:.0f} s for 900,000 steps.")
+
+
+def race_minatar(options: Options) -> None:
+    """The peer's time leaves out its imports. Ours is from the start of the process to its end."""
+    for game in MINATAR_GAMES:
+        work = ON_DEVICE["D"] | {"game": f"{game}-MinAtar", "total_timesteps": 10_000_000}
+        peer = run_jax_peer(options, str(options.purejaxrl), work)
+        budget = peer["compiling"] + peer["training"]
+        print(f"{game}: PureJaxRL ends at {peer['score']:.1f} after {budget:.0f} s", flush=True)
+        for seed in range(1, options.repeats + 1):
+            stops = f"--target-return {peer['score']} --train-for-seconds {budget}"
+            seconds, summary = finish(f"ppo --env-id gymnax::{work['game']} --seed {seed} {stops}")
+            ending = f"{summary['status']} with {summary['episodic_return']:.1f} at {summary['global_step']:,} steps"
+            print(f"  seed {seed}: {ending}, {seconds:.0f} s", flush=True)
+
+
+def race_seeds(options: Options) -> None:
+    work = ON_DEVICE["C-device"] | {"total_timesteps": 500_000}
+    start = time.monotonic()
+    run_jax_peer(options, str(options.purejaxrl), work | {"seeds": 16})
+    middle = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        command = f"{shlex.quote(sys.executable)} -m cleanjax {device_flags(work)}"
+        sweep = ["-m", "cleanjax.benchmark", "--command", command, "--num-seeds", "16"]
+        subprocess.run([sys.executable, *sweep], check=True, cwd=folder, stdout=subprocess.DEVNULL)
+    print(f"16 seeds: cleanjax {time.monotonic() - middle:.0f} s, PureJaxRL under vmap {middle - start:.0f} s")
 
 
 def gives_the_same_bits(flags: str, environ: dict[str, str]) -> bool:
@@ -250,6 +320,10 @@ def main(options: Options) -> None:
     for (workload, name), each in rates.items():
         ratio = median(rates[workload, "cleanjax"]) / median(each)
         print(f"| {workload} | {name} | {median(each):,.0f} | {' '.join(f'{x:.0f}' for x in each)} | {ratio:.2f} |")
+    if "minatar" in options.workloads:
+        race_minatar(options)
+    if "seeds" in options.workloads:
+        race_seeds(options)
     if {"pong", "gpu"} & set(options.workloads):
         race_pong(options)
     if "gpu" in options.workloads:

@@ -3,7 +3,7 @@
 A second network learns to predict a fixed, random one. It errs on observations that it has seldom seen, and that
 error joins the reward. This script takes PPO's targets and loss as they are.
 
-    python examples/ppo_rnd.py --env-id MiniGrid-KeyCorridorS3R2-v0
+    python examples/ppo_rnd.py --env-id MiniGrid-DoorKey-8x8-v0
 """
 
 import math

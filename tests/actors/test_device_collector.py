@@ -6,7 +6,7 @@ import jax_envs
 import numpy as np
 import onnxruntime
 import pytest
-from support import ALGORITHMS, Folder, at_update, exit_status, largest_difference, launch, pair, train
+from support import Folder, at_update, exit_status, largest_difference, launch, pair, train
 
 import cleanjax
 from cleanjax.cli.policy_commands import export_command
@@ -33,9 +33,7 @@ def test_a_time_limit_bootstraps_and_info_is_logged():
     assert result.policy.value(np.ones((1, 2))) == pytest.approx([10], abs=0.3)
     last = Folder(result.run_dir).points[-1]
     expected = {"charts/avg_episodic_return": 5, "charts/avg_episodic_length": 5, "eval/mean_return": 5}
-    expected |= {
-        f"{group}info/{name}": x for group in ("", "eval/") for name, x in (("is_success", 1), ("cost/fuel", 0.5))
-    }
+    expected |= {"info/is_success": 1, "info/cost/fuel": 0.5, "eval/info/is_success": 1, "eval/info/cost/fuel": 0.5}
     assert {name: value for name, value in last.items() if name in expected or "info" in name} == expected
 
 
@@ -69,13 +67,11 @@ def test_layouts_agree_also_where_minibatches_do_not_divide_the_steps():
 
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
-    list(
-        zip(
-            ALGORITHMS,
-            [{"frame_stack": 2}, {"num_actor_threads": 2}, {"recurrent": "gru", "concurrency": False}],
-            strict=True,
-        )
-    ),
+    [
+        ("ppo", {"frame_stack": 2}),
+        ("impala", {"num_actor_threads": 2}),
+        ("appo", {"recurrent": "gru", "concurrency": False}),
+    ],
 )
 def test_a_run_that_is_stopped_twice_ends_as_one_that_never_stopped(algorithm, settings):
     def run(folder, stop_at=None):

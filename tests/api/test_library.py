@@ -116,7 +116,8 @@ def test_ctrl_c_saves_and_raises_and_the_run_goes_on():
 
 
 def test_sigterm_saves_and_then_takes_its_course():
-    code = f"import cleanjax, os; cleanjax.train('CartPole-v1', run_dir='run', callback=lambda _: os.kill(os.getpid(), 15), **{TINY})"
+    callback = "lambda _: os.kill(os.getpid(), 15)"
+    code = f"import cleanjax, os; cleanjax.train('CartPole-v1', run_dir='run', callback={callback}, **{TINY})"
     Process("-c", code).expect(-signal.SIGTERM)
     assert Folder("run").summary["status"] == "interrupted"
 

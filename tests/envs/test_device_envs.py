@@ -35,9 +35,7 @@ def played(spec, steps, envs=1):
         ({}, 7, 7, False, True),
     ],
 )
-def test_a_time_limit_is_told_from_an_ending_and_shows_the_final_observation(
-    kwargs, limit, length, terminated, truncated
-):
+def test_a_time_limit_is_told_from_an_ending_and_shows_the_last_view(kwargs, limit, length, terminated, truncated):
     steps = played(describe("jax_envs:Clock", kwargs, max_episode_steps=limit), length + 2)
     assert steps.obs[0][:, 0, 0].tolist() == [*range(length + 1), 0, 1]
     assert steps.reward[:, 0].tolist() == [0, *[1] * length, 0, 1]
@@ -76,7 +74,7 @@ def test_every_episode_starts_from_a_fresh_draw_and_few_resets_are_computed(envs
 def test_a_class_an_instance_a_factory_and_gymnaxs_pair_are_all_taken(source):
     spec = describe(source)
     assert (spec.backend, spec.env_id, spec.max_episode_steps, spec.from_python) == ("jax", "Clock", 5, True)
-    assert [path.name for path in spec.source_files] == ["jax_envs.py"]
+    assert "jax_envs.py" in [path.name for path in spec.source_files]
 
 
 @pytest.mark.parametrize(

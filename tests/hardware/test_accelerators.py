@@ -54,9 +54,8 @@ def test_every_program_builds_on_its_devices_with_exact_float32_products(network
     programs = built(NETWORKS[network])[algorithm, layout]
     assert "f32 lower" not in products(programs)
 
-    acting = [
-        program for program in programs if program["name"] == ("collect" if network == "on the device" else "act")
-    ]
+    actors_program = "collect" if network == "on the device" else "act"
+    acting = [program for program in programs if program["name"] == actors_program]
     learning = [program for program in programs if program["pmap"]]
     for side, ids in ((acting, [0]), (learning, LEARNER_IDS[layout])):
         assert side and all(program["devices"] == ids for program in side)
