@@ -90,7 +90,7 @@ def _imports(source: bytes, by_name_too: bool) -> list[Import]:
         return []
     found: list[Import] = []
     # These imports never run.
-    tree.body = [node for node in tree.body if "TYPE_CHECKING" not in ast.unparse(getattr(node, "test", ast.Pass()))]
+    tree.body = [each for each in tree.body if getattr(getattr(each, "test", None), "id", "") != "TYPE_CHECKING"]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             found += [(0, alias.name) for alias in node.names]

@@ -12,7 +12,7 @@ from jax import Array
 
 from cleanjax.atomic_files import write_atomically
 from cleanjax.errors import UsageError
-from cleanjax.evaluation.inference import PLATFORMS, shapes_for
+from cleanjax.evaluation.inference import serialised, shapes_for
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.rl.distributions import noise_width
 from cleanjax.rl.spaces import Part, flatten, nest
@@ -38,7 +38,7 @@ def _for_jax(policy: TrainedPolicy) -> bytes:
         return {name: output for name, output in result.items() if output is not None}
 
     shapes = [nest(seen, obs), *([] if carry is None else [carry])]
-    return bytes(jax.export.export(jax.jit(call), platforms=PLATFORMS)(*shapes).serialize())
+    return serialised(call, *shapes)
 
 
 def _for_onnx(policy: TrainedPolicy) -> bytes:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax._src.config import traceback_in_locations_limit
 
 from cleanjax.networks import carries, frames
 from cleanjax.networks.agent import Agent
@@ -48,8 +49,13 @@ class Inference(NamedTuple):
 
     def serialise(self, spaces: Spaces) -> bytes:
         """The network without its weights, so that a user's own can be loaded without their code."""
-        export = jax.export.export(jax.jit(self.call), platforms=PLATFORMS)
-        return bytes(export(self.arrays, *shapes_for(spaces, self.carry_size)).serialize())
+        return serialised(self.call, self.arrays, *shapes_for(spaces, self.carry_size))
+
+
+def serialised(function: Callable[..., Any], *shapes: Any) -> bytes:
+    """For every platform. The file is shared, so it must not name the source files, as it would by default."""
+    with traceback_in_locations_limit(0):
+        return bytes(jax.export.export(jax.jit(function), platforms=PLATFORMS)(*shapes).serialize())
 
 
 def shapes_for(spaces: Spaces, carry_size: int, batch: Any = None) -> tuple[tuple[Any, ...], Any, Any]:

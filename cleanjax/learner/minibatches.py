@@ -15,8 +15,8 @@ def shuffled_steps(
 ) -> np.ndarray:
     """`[devices, count, 1, columns]`: minibatch m takes the m-th slice of each `group` of environments' own shuffle."""
     per_device = envs // devices
-    own = (np.arange(steps) * per_device + np.arange(per_device)[:, None]).reshape(-1, group * steps)
-    position = rng.permuted(np.tile(own, (devices, 1)), axis=1).reshape(devices, len(own), count, -1)
+    own = np.arange(steps * per_device, dtype=np.int32).reshape(steps, per_device).T.reshape(1, -1, group * steps)
+    position = rng.permuted(own.repeat(devices, 0), axis=2).reshape(devices, per_device // group, count, -1)
     return position.swapaxes(1, 2).reshape(devices, count, 1, -1)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any, Protocol
 
 import jax
@@ -13,7 +13,6 @@ from cleanjax.hardware.layout import Layout
 from cleanjax.learner import minibatches
 from cleanjax.learner.steps import Constants, MinibatchStep, Samples, add_up, map_chunk, map_chunks
 from cleanjax.rl import seeds
-from cleanjax.rl.rollout import Rollout
 from cleanjax.rl.state import Policy
 
 
@@ -34,7 +33,7 @@ class Passes:
         self._pmap, self._layout, self._make_plan, self._pace = pmap, layout, plan, pace
         self._add = pmap(add_up, donate_argnums=0)
         self._threads = ThreadPoolExecutor(plan(False).threads, thread_name_prefix="learner")
-        self._made = 0
+        self._made, self._key = 0, seeds.key_data(layout.args.seed, seeds.Stream.LOSSES)
 
     @cached_property
     def _plan(self) -> ChunkPlan:
@@ -46,14 +45,14 @@ class Passes:
 
     def mapping(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Applies `function(*shared, rollout)` to a whole rollout, in pieces that fit."""
-        args, number = self._layout.args, self._next_number()
+        number = self._next_number()
         at_once = self._pmap(partial(map_chunks, function), in_axes=(None, None, 0, 0))
         one_chunk = self._pmap(partial(map_chunk, function), in_axes=(None, None, 0, 0))
 
         def mapped(*arguments: Any) -> Any:
             shared, rollout = arguments[:-1], arguments[-1]
-            key_data = seeds.key_data(args.seed, seeds.Stream.LOSSES, self._pace.updates_done, number)
-            chunks = self._all_steps(rollout)
+            key_data = self._key_data(number)
+            chunks = _all_steps(rollout.valid.shape, bool(self._layout.args.recurrent), self._plan.samples)
             if self._plan.scanned:
                 return at_once(shared, key_data, rollout, chunks)
             return reduce(self._add, self._in_threads("replay", chunks, partial(one_chunk, shared, key_data, rollout)))
@@ -72,9 +71,8 @@ class Passes:
             params: Any, optimizer_state: Any, policy: Policy, samples: Samples, coefs: dict[str, float], epoch: int
         ) -> tuple[Any, Any, dict[str, float]]:
             self._pace.heartbeat(f"epoch {epoch + 1}")
-            indices = self._pace.updates_done, number, epoch
-            key_data = seeds.key_data(self._layout.args.seed, seeds.Stream.LOSSES, *indices)
-            constants = Constants(policy, {name: np.float32(value) for name, value in coefs.items()}, key_data)
+            as_data = {name: np.float32(value) for name, value in coefs.items()}
+            constants = Constants(policy, as_data, self._key_data(number, epoch))
             positions = self._minibatches(epoch)
             if self._plan.scanned:
                 params, optimizer_state, metrics = at_once(params, optimizer_state, constants, samples, positions)
@@ -94,6 +92,10 @@ class Passes:
         self._made += 1
         return self._made
 
+    def _key_data(self, number: int, epoch: int = 0) -> np.ndarray:
+        """The run's key and what to fold into it, which only a loss that draws pays for."""
+        return np.array([*self._key, self._pace.updates_done, number, epoch], np.uint32)
+
     def _in_threads(self, phase: str, chunks: np.ndarray, function: Callable[[np.ndarray], Any]) -> list[Any]:
         """Deals `[local devices, chunks, ...]` out to the threads in a fixed order, and returns each one's sum."""
         count = chunks.shape[1]
@@ -112,12 +114,6 @@ class Passes:
         others = [self._threads.submit(sum_from, first) for first in range(1, threads)]
         return [sum_from(0), *(other.result() for other in others)]
 
-    def _all_steps(self, rollout: Rollout) -> np.ndarray:
-        """`[local devices, chunks, length, columns]`."""
-        local_devices, rows, columns = rollout.valid.shape
-        grid = np.arange(rows * columns).reshape(rows if self._layout.args.recurrent else 1, -1)
-        return minibatches.cut_into_chunks(np.tile(grid, (local_devices, 1, 1)), self._plan.samples)
-
     def _minibatches(self, epoch: int) -> np.ndarray:
         """`[local devices, minibatches, chunks, length, columns]`."""
         layout, args = self._layout, self._layout.args
@@ -128,8 +124,16 @@ class Passes:
             positions = minibatches.shuffled_sequences(rng, steps=steps, length=args.sequence_length, **sizes)
         else:
             positions = minibatches.shuffled_steps(rng, steps=args.num_steps, group=args.shuffled_together, **sizes)
-        own = np.split(positions, layout.processes)[layout.process]
+        own = positions[layout.process * layout.learner_devices :][: layout.learner_devices]
         return minibatches.cut_into_chunks(own, self._plan.samples, args.gradient_accumulation_steps)
+
+
+@lru_cache(maxsize=8)
+def _all_steps(shape: tuple[int, int, int], in_sequences: bool, most_samples: int) -> np.ndarray:
+    """`[local devices, chunks, length, columns]`."""
+    local_devices, rows, columns = shape
+    grid = np.arange(rows * columns).reshape(rows if in_sequences else 1, -1)
+    return minibatches.cut_into_chunks(np.tile(grid, (local_devices, 1, 1)), most_samples)
 
 
 def average(metrics: list[dict[str, Any]]) -> dict[str, float]:

@@ -5,7 +5,7 @@ are added up, and summed across devices once. So no layout changes more than the
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -74,7 +74,7 @@ def take(samples: Samples, positions: Array, key_data: Array) -> Samples:
         carry = _gather(row[::period] // period * columns + column[::period], whole.carry)
     # Numbered over all devices, so that no layout changes them. A loss that uses no key pays for none.
     number = (jax.lax.axis_index(LEARNERS) * columns + column) * rows + row
-    key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
+    key = reduce(jax.random.fold_in, key_data[2:], jax.random.wrap_key_data(key_data[:2], impl="threefry2x32"))
     keys = jax.vmap(partial(jax.random.fold_in, key))(number.ravel()).reshape(number.shape)
     return Samples(rollout._replace(carry=carry, valid=rollout.valid & (positions != PADDING), keys=keys), targets)
 

@@ -112,7 +112,7 @@ def test_a_second_network_is_saved_resumed_and_the_same_in_every_layout(monkeypa
 @pytest.mark.learning
 def test_a_bonus_for_novelty_beats_plain_ppo_on_a_sparse_task():
     plain, curious = (
-        cleanjax.train("MiniGrid-Unlock-v0", algorithm, total_timesteps=200_000).episodic_return
+        cleanjax.train("MiniGrid-DoorKey-8x8-v0", algorithm, total_timesteps=1_000_000).episodic_return
         for algorithm in ("ppo", example("ppo_rnd.py")["main"])
     )
     assert curious > plain + 0.3

@@ -296,6 +296,7 @@ def test_coefficients_follow_the_kl(kl, scale, kl_coef):
     "shuffle",
     [
         lambda rng, devices: minibatches.shuffled_steps(rng, steps=6, envs=12, devices=devices, count=3),
+        lambda rng, devices: minibatches.shuffled_steps(rng, steps=6, envs=12, devices=devices, count=3, group=3),
         lambda rng, devices: minibatches.shuffled_sequences(rng, steps=6, length=2, envs=12, devices=devices, count=3),
     ],
 )

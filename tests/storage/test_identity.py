@@ -156,6 +156,13 @@ def test_resuming_a_download_sends_nothing_and_runs_nothing_of_its_choice(here, 
     assert not (here / "planted").exists()
 
 
+def test_no_shared_file_names_the_users_paths():
+    cleanjax.train("CartPole-v1", encoder=Wide, smoke_test=True, save_model=True, run_dir="run")
+    assert exit_status(console.main, ["export", "run", "--output", "run/policy.onnx"]) is None
+    for name in ("network.jax", "policy.jax", "policy.onnx"):
+        assert os.fsencode(TESTS.parent) not in Path("run", name).read_bytes()
+
+
 def test_a_run_with_an_own_encoder_opens_when_its_stored_network_does_not(capsys):
     script("ppo").main(f"{SHORT} --run-dir run".split(), encoder=Wide)
     obs = np.eye(4)
@@ -173,12 +180,28 @@ def test_a_run_with_an_own_encoder_opens_when_its_stored_network_does_not(capsys
 
 
 @pytest.mark.parametrize("stored", sorted((TESTS / "stored_runs").glob("format*")), ids=lambda path: path.name)
-def test_a_released_run_goes_on_by_its_name_alone(stored):
+def test_a_released_run_opens_and_goes_on_by_its_name_alone(stored):
     run, expected = Folder(shutil.copytree(stored, "run")), json.loads((stored / "expected.json").read_text())
-    done = run.summary
-    modules = {"encoder": Wide} if expected.get("own_encoder") else {}
+    modules = {"encoder": Wide} if run.config["own_network"] else {}
+    policy, done = cleanjax.load_policy(run.path, **modules), run.summary
+    (part,) = policy.spaces.observation
+    obs = (np.arange(2 * part.size) * 37 % 251).reshape(2, *part.shape)
+    assert policy.value(obs) == pytest.approx(expected["value"], rel=1e-3)
+    assert policy.act(obs).tolist() == expected["action"]
+    assert cleanjax.load_policy(run.path, "best", **modules).progress.update <= done["updates"]
+
     result = cleanjax.train(
         resume="run", total_timesteps=2 * done["global_step"], allow_changed_code=bool(modules), **modules
     )
     assert (result.status, run.column("update")) == ("completed", list(range(1, 2 * done["updates"] + 1)))
-    assert cleanjax.load_policy("run", done["updates"]).progress.global_step == done["global_step"]
+    assert "warning" not in (run.path / "train.log").read_text().replace("warning: JAX was already running", "")
+
+
+@pytest.mark.parametrize("name", ["format1-cartpole", "format1-pixels"])
+def test_a_released_runs_own_command_still_extends_it(name):
+    run = Folder(shutil.copytree(TESTS / "stored_runs" / name, "run"))
+    expected, done = json.loads((run.path / "expected.json").read_text()), run.summary
+    train(
+        expected["algorithm"], f"{expected['flags']} --allow-changed-code --total-timesteps {2 * done['global_step']}"
+    )
+    assert run.column("update") == list(range(1, 2 * done["updates"] + 1))

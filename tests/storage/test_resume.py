@@ -8,9 +8,8 @@ import time
 
 import numpy as np
 import pytest
-from support import TESTS, TINY, Folder, at_update, exit_status, launch, script, train
+from support import TINY, Folder, at_update, exit_status, launch, script, train
 
-import cleanjax
 from cleanjax.rl.arrays import named_arrays
 from cleanjax.storage import checkpoints
 from cleanjax.storage.progress import Progress, Rank, Snapshot
@@ -146,19 +145,3 @@ def test_a_newer_format_is_refused(file, capsys):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     assert exit_status(train, "ppo", TEN_UPDATES) == 2
     assert "from a newer cleanjax" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("stored", sorted((TESTS / "stored_runs").glob("format*")), ids=lambda path: path.name)
-def test_a_released_run_folder_opens_and_resumes(stored):
-    run = Folder(shutil.copytree(stored, "run"))
-    expected = json.loads((stored / "expected.json").read_text())
-    policy = cleanjax.load_policy(run.path)
-    (part,) = policy.spaces.observation
-    obs = (np.arange(2 * part.size) * 37 % 251).reshape(2, *part.shape)
-    assert policy.value(obs) == pytest.approx(expected["value"], rel=1e-3)
-    assert policy.act(obs).tolist() == expected["action"]
-
-    done = run.summary
-    flags = f"{expected['flags']} --allow-changed-code --total-timesteps {2 * done['global_step']}"
-    train(expected["algorithm"], flags)
-    assert run.column("update") == list(range(1, 2 * done["updates"] + 1))
