@@ -54,7 +54,9 @@ def describe(
     large_images = any(min(part.image_shape[:2]) >= LARGE_IMAGE for part in spec.spaces.images)
     if large_images and spec.family not in ("atari", "vizdoom"):
         return replace(spec, family="pixels")
-    return replace(spec, family=spec.family or ("device" if spec.on_device else "general"))
+    if spec.on_device:
+        return replace(spec, family="device-grid" if spec.spaces.images else "device")
+    return replace(spec, family=spec.family or "general")
 
 
 def open_envs(spec: EnvSpec, seeds: Sequence[int], workers: int | None = None, newest_frame: bool = False) -> EnvBatch:

@@ -6,6 +6,7 @@ from cleanjax.hardware import devices
 from cleanjax.hardware.layout import Layout
 from cleanjax.limits import usable_cores
 from cleanjax.networks.agent import Agent
+from cleanjax.networks.encoders import is_narrow_grid
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.spaces import Spaces
 
@@ -45,13 +46,15 @@ def chunk_samples(settings: NetworkSettings, spaces: Spaces, carry_size: int) ->
 
 def plan_chunks(layout: Layout, agent: Agent, actors_wait: bool) -> ChunkPlan:
     """`actors_wait` if an actor needs a learner's device for every step of its environments."""
-    samples = chunk_samples(agent.settings, agent.spaces, agent.carry_size)
+    network, samples = agent.settings.network, chunk_samples(agent.settings, agent.spaces, agent.carry_size)
     if devices.accelerated():
         takes_turns = bool(agent.spaces.images) and actors_wait
         return ChunkPlan(SHARED_CHUNK_SAMPLES if takes_turns else samples, scanned=not takes_turns)
     threads = min(max(1, usable_cores() // layout.learner_devices), MOST_THREADS)
     # A user's encoder may convolve anything.
-    convolves = agent.settings.network != "mlp" or agent.own_encoder is not None
+    convolves = agent.own_encoder is not None or not all(
+        network == "mlp" or is_narrow_grid(network, part.image_shape) for part in agent.spaces.images
+    )
     # Not by the cores, which hosts may differ in: all must run the same program.
     one_chunk = layout.batch_size // (layout.learners * layout.args.num_minibatches) <= samples
     return ChunkPlan(samples, scanned=one_chunk and not convolves, threads=threads)

@@ -9,7 +9,14 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from cleanjax.networks.fast.convolutions import fold, fold_kernel, patch_convolution, plain_convolution, unfold
+from cleanjax.networks.fast.convolutions import (
+    fold,
+    fold_kernel,
+    patch_convolution,
+    plain_convolution,
+    row_convolution,
+    unfold,
+)
 from cleanjax.networks.fast.layers import elu, max_pool, max_pool_folded
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.spaces import Spaces
@@ -31,7 +38,11 @@ INITIALISERS = {
 CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "small": ((16, 6, 3), (32, 3, 2), (32, 3, 1)),
+    "grid": ((8, 3, 1),),
 }
+# These take their images as they are, and multiply in float32. The others' first layer takes blocks of pixels.
+UNFOLDED = ("mlp", "grid")
+WIDEST_NARROW_GRID = 16
 
 
 def smallest_image(network: str) -> int:
@@ -41,14 +52,19 @@ def smallest_image(network: str) -> int:
     return side
 
 
+def is_narrow_grid(network: str, image_shape: tuple[int, ...]) -> bool:
+    """Whether a CPU convolves it as one plain matrix product."""
+    return network == "grid" and image_shape[1] <= WIDEST_NARROW_GRID
+
+
 def fold_image(network: str, image: Array) -> Array:
     """An `[N, H, W, C]` image as `network` takes it. Actors do this once, and learners never."""
-    return image if network == "mlp" else fold(image, *_folding(network))
+    return image if network in UNFOLDED else fold(image, *_folding(network))
 
 
 def unfold_image(network: str, folded: Array, image_shape: tuple[int, ...]) -> Array:
     """The inverse of `fold_image`."""
-    if network == "mlp":
+    if network in UNFOLDED:
         return folded
     block, padding = _folding(network)
     return unfold(folded, block)[:, padding : padding + image_shape[0], padding : padding + image_shape[1]]
@@ -75,6 +91,7 @@ class Conv(nn.Module):
     stride: int = 1
     padding: int = 0
     pool: bool = False
+    by_rows: bool = False
 
     @nn.compact
     def __call__(self, x: Array, image_shape: tuple[int, ...] | None = None) -> Array:
@@ -82,7 +99,9 @@ class Conv(nn.Module):
         height, width, channels = image_shape or x.shape[1:]
         kernel = self.param("kernel", self.kernel_init, (self.size, self.size, channels, self.features))
         convolve = patch_convolution if self.arithmetic.patches else plain_convolution
-        if image_shape is None:
+        if self.by_rows:
+            x = row_convolution(x, kernel)
+        elif image_shape is None:
             x = convolve(x, kernel, self.stride, self.padding, self.arithmetic.dtype)
             x = max_pool(x) if self.pool else x
         else:
@@ -109,7 +128,7 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, inputs: dict[str, Array]) -> Array:
         settings, inputs = self.settings, dict(inputs)
-        dtype = jnp.float32 if self.arithmetic.patches or settings.network == "mlp" else self.arithmetic.dtype
+        dtype = jnp.float32 if self.arithmetic.patches or settings.network in UNFOLDED else self.arithmetic.dtype
         if settings.network != "mlp":
             convolve = self._resnet if settings.network == "resnet" else self._convolutions
             images = [part for part in self.spaces.images if part.name in inputs]
@@ -122,9 +141,15 @@ class Encoder(nn.Module):
 
     @nn.nowrap
     def _convolutions(self, x: Array, image_shape: tuple[int, ...]) -> Array:
+        by_rows = is_narrow_grid(self.settings.network, image_shape) and self.arithmetic.patches
+        arithmetic = (
+            self.arithmetic._replace(dtype=jnp.float32) if self.settings.network in UNFOLDED else self.arithmetic
+        )
         for layer, (features, size, stride) in enumerate(CONVOLUTIONS[self.settings.network]):
-            conv = Conv(features, size, INITIALISERS[self.settings.weight_init], self.arithmetic, stride)
-            x = ACTIVATIONS[self.settings.activation](conv(x, None if layer else image_shape))
+            conv = Conv(features, size, INITIALISERS[self.settings.weight_init], arithmetic, stride, by_rows=by_rows)
+            x = ACTIVATIONS[self.settings.activation](
+                conv(x, None if layer or self.settings.network in UNFOLDED else image_shape)
+            )
         return x
 
     @nn.nowrap

@@ -12,8 +12,8 @@ from cleanjax.rl.spaces import Part
 class NetworkSettings:
     """Network"""
 
-    network: Literal["resnet", "nature", "small", "mlp"] = "mlp"
-    """The encoder of images: IMPALA's ResNet, DQN's network, a small one, or none."""
+    network: Literal["resnet", "nature", "small", "grid", "mlp"] = "mlp"
+    """The encoder of images: IMPALA's ResNet, DQN's network, a small one, one layer for a grid of cells, or none."""
     channels: tuple[Count, ...] = (16, 32, 32)
     """The channels of each stage of the ResNet."""
     hiddens: tuple[Count, ...] = (64, 64)

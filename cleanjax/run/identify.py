@@ -14,6 +14,7 @@ import numpy as np
 
 from cleanjax.envs.sources import file_of
 from cleanjax.hardware import cluster, devices
+from cleanjax.networks.encoders import UNFOLDED
 from cleanjax.provenance import code_hash, is_own, source_files
 from cleanjax.rl.programs import product_precision
 from cleanjax.run.configure import Plan
@@ -34,7 +35,7 @@ def new_config(plan: Plan, script: Script, command: list[str] | None) -> identit
     if command is not None and (main := file_of(sys.modules["__main__"])) and main.suffix == ".py" and is_own(main):
         entries.append(main)
     files = source_files(entries)
-    convolves = args.network != "mlp" and script.encoder is None
+    convolves = args.network not in UNFOLDED and script.encoder is None
     precision = np.dtype(devices.arithmetic(args.precision).dtype).name if convolves else "float32"
     source = checkpoints.listed(args.init_from) if args.init_from else []
     return {

@@ -334,6 +334,7 @@ NETWORKS = {
     "mlp": ((VECTOR,), CONTINUOUS, {"separate_critic": True, "reward_scale": 0.5, **NORMALISED}),
     "one-hot": ((CELL,), MULTI_DISCRETE, {"activation": "gelu"}),
     "nature": ((FRAMES,), DISCRETE, {"network": "nature", "activation": "relu"}),
+    "grid": ((FRAMES,), CONTINUOUS, {"network": "grid"}),
     "small": ((FRAMES,), CONTINUOUS, {"network": "small", "activation": "silu", "state_dependent_std": True}),
     "resnet": ((FRAMES,), DISCRETE, {"network": "resnet", "activation": "elu"}),
     "resnet on odd sides": ((DEPTH,), DISCRETE, {"network": "resnet", "activation": "relu", **NORMALISED}),

@@ -130,6 +130,8 @@ def plain_encoder(network, params, x):
         ("nature", (36, 44, 1), Arithmetic(jnp.bfloat16), 3e-2),
         ("small", (42, 32, 4), Arithmetic(jnp.bfloat16, patches=True), 3e-2),
         ("small", (25, 29, 3), Arithmetic(), 1e-4),
+        ("grid", (12, 9, 5), Arithmetic(jnp.bfloat16, patches=True), 1e-4),
+        ("grid", (8, 20, 2), Arithmetic(patches=True), 1e-4),
     ],
 )
 def test_a_folded_encoder_is_the_plain_network(network, shape, arithmetic, tolerance):

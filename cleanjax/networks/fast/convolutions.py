@@ -56,6 +56,20 @@ def patch_convolution(x: Array, kernel: Array, stride: int, padding: int, dtype:
     return _forward(x, kernel, stride, padding, dtype)[0]
 
 
+def row_convolution(x: Array, kernel: Array) -> Array:
+    """With a stride of 1 and no padding, as a product of whole rows with a band matrix. It pays on a narrow grid.
+
+    That multiplies by many zeros, but a CPU takes longer to copy out patches of a few channels.
+    """
+    (size, _, channels, features), (_, height, width, _) = kernel.shape, x.shape
+    rows, columns = height - size + 1, width - size + 1
+    selector = jnp.stack([jnp.eye(width, columns, -shift) for shift in range(size)])
+    band = jnp.einsum("jwv,ijcf->iwcvf", selector, kernel).reshape(size * width * channels, -1)
+    x = x.reshape(-1, height, width * channels)
+    stripes = jnp.concatenate([x[:, i : i + rows] for i in range(size)], -1)
+    return (stripes.reshape(-1, len(band)) @ band).reshape(-1, rows, columns, features)
+
+
 def _forward(x: Array, kernel: Array, stride: int, padding: int, dtype: Any) -> tuple[Array, Any]:
     x = _pack(x, dtype)
     return _dot(_patches(x, len(kernel), stride, padding), kernel.reshape(-1, kernel.shape[3])), (x, kernel)
