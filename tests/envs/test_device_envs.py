@@ -20,7 +20,7 @@ def played(spec, steps, envs=1):
     batch = open_envs(spec, range(envs))
     answers = [batch.recv()]
     for _ in range(steps):
-        batch.send([np.zeros((envs, *part.shape), np.int32) for part in spec.spaces.action])
+        batch.send([np.zeros((envs, *part.shape), part.dtype) for part in spec.spaces.action])
         answers.append(batch.recv())
     return jax.tree.map(lambda *rows: np.array(rows), *(each._replace(info=None) for each in answers))
 
