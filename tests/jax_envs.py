@@ -107,3 +107,22 @@ class Recall(FuncEnv):
 
     def terminal(self, state, rng):
         return state["time"] == 4
+
+
+class Falling(Recall):
+    """Its state starts as integers, of which the second becomes a float only in the second step."""
+
+    observation_space = gymnasium_spaces.Box(-np.inf, np.inf, ())
+
+    def initial(self, rng):
+        return {"speed": 0, "depth": 0, "time": 0, "cue": 0}
+
+    def transition(self, state, action, rng):
+        return state | {"speed": state["speed"] + 0.25, "depth": state["depth"] + state["speed"]}
+
+    def observation(self, state, rng):
+        return state["depth"]
+
+
+class Overflowing(Recall):
+    observation_space = gymnasium_spaces.Discrete(3)

@@ -15,6 +15,7 @@ from cleanjax.actors.episodes import Ended
 from cleanjax.envs.device.stepping import NO_LIMIT, DeviceEnv, Worlds
 from cleanjax.envs.infos import numbers_at
 from cleanjax.envs.reading import title
+from cleanjax.errors import RunError
 from cleanjax.networks import frames
 from cleanjax.networks.agent import Agent
 from cleanjax.rl import seeds
@@ -22,6 +23,7 @@ from cleanjax.rl.arrays import fill
 from cleanjax.rl.distributions import noise_from_key
 from cleanjax.rl.programs import full_precision, reusing
 from cleanjax.rl.rollout import Rollout
+from cleanjax.rl.spaces import Part
 from cleanjax.rl.state import Policy
 
 
@@ -42,8 +44,8 @@ class Report(NamedTuple):
     game_over: Array
     info: dict[str, Array]
     """These are `[T, B]`."""
-    finite_obs: list[Array]
-    """`[B]` for each part of the observation."""
+    sound_obs: list[Array]
+    """`[B]` for each part of the observation: whether it was finite, or if it is discrete, within its space."""
 
 
 @full_precision
@@ -80,9 +82,16 @@ def collect(
     actor, _ = choose(actor, worlds)
 
     outcomes = {"reward": answer.reward, "terminated": answer.terminated, "truncated": answer.truncated, "valid": valid}
-    finite = [jnp.isfinite(rows).all((0, *range(2, rows.ndim))) for rows in actor.buffer.obs]
-    report = Report(answer.reward, valid, answer.terminated | answer.truncated, answer.info, finite)
+    sound = list(map(partial(_is_sound, valid), agent.spaces.observation, actor.buffer.obs))
+    report = Report(answer.reward, valid, answer.terminated | answer.truncated, answer.info, sound)
     return cut(actor.buffer, outcomes, spans), Position(worlds, later, actor.carry, actor.older_frames), report
+
+
+def _is_sound(valid: Array, part: Part, rows: Array) -> Array:
+    if part.kind != "discrete":
+        return jnp.isfinite(rows).all((0, *range(2, rows.ndim)))
+    low, high = part.bounds
+    return (((rows >= low) & (rows <= high)).all(-1)[:-1] | ~valid).all(0)
 
 
 class DeviceCollector(Collector):
@@ -115,9 +124,14 @@ class DeviceCollector(Collector):
         self.seconds["inference_time"] += time.perf_counter() - started
 
     def finish(self) -> tuple[list[Rollout], Ended]:
-        reward, valid, game_over, info, finite_obs = self._report
-        for part, finite in zip(self._env.spaces.observation, finite_obs, strict=True):
-            self._check(title("observation", part), finite)
+        reward, valid, game_over, info, sound_obs = self._report
+        for part, sound in zip(self._env.spaces.observation, sound_obs, strict=True):
+            if part.kind == "discrete" and not sound.all():
+                raise RunError(
+                    f"{self._env.env_id} gave an {title('observation', part)} outside its space, which is from "
+                    f"{part.bounds[0].min()} to {part.bounds[1].max()}; widen the space"
+                )
+            self._check(title("observation", part), sound)
         self._check("reward", np.isfinite(reward.T))
         return self._rollouts, self.episodes.count(reward, valid, game_over, lambda *at: numbers_at(info, at))
 

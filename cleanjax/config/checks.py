@@ -58,7 +58,9 @@ def combination_problems(args: Settings) -> Iterator[str]:
             yield "--upload-model needs a Hugging Face token: run `hf auth login`, or set HF_TOKEN"
 
 
-def network_problems(args: Settings, env: EnvSpec, own_encoder: bool) -> Iterator[str]:
+def environment_problems(args: Settings, env: EnvSpec, own_encoder: bool) -> Iterator[str]:
+    if env.on_device and args.env_workers:
+        yield f"{env.env_id} is stepped on the actor's device; drop --env-workers"
     parts = [part for part in env.spaces.observation if part.kind != "mask"]
     for key in args.actor_obs:
         if not any(is_under(part, key) for part in parts):

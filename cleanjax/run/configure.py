@@ -117,7 +117,7 @@ def resolve(script: Script, request: Request) -> tuple[Settings, EnvSpec | None,
         problems += error.problems
     if env is not None:
         args = _with_actors_view(replace(args, env_id=env.env_id), env, request)
-        problems += checks.network_problems(args, env, script.encoder is not None)
+        problems += checks.environment_problems(args, env, script.encoder is not None)
     if script.core is not None and request.settings.get("recurrent", "core") == "core":
         args = replace(args, recurrent="core")
     elif script.core is not None or args.recurrent == "core":

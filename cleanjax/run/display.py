@@ -38,7 +38,8 @@ class View(NamedTuple):
             days, seconds = divmod(round((self.total_steps - progress.global_step) / progress.sps), 86_400)
             left = f"{days:,} days" if days > 1 else timedelta(days, seconds)
             words += [f"{count(progress.sps)} steps/s", f"{left} left"]
-        return "  ".join([*words, f"(update {progress.update + 1}: {self.phase})"])
+        under_way = [f"(update {progress.update + 1}: {self.phase})"] if progress.global_step < self.total_steps else []
+        return "  ".join([*words, *under_way])
 
 
 class Display:

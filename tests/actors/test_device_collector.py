@@ -127,7 +127,15 @@ def test_two_hosts_agree_with_one_and_resume_to_the_bit_after_a_signal_and_a_kil
     assert outcome(Folder("host0")) == outcome(whole)
 
 
-@pytest.mark.parametrize(("kwargs", "quantity"), [("nan_at=3", "observation"), ("pay=1e999", "reward")])
-def test_a_nan_is_named(kwargs, quantity, capsys):
-    assert exit_status(train, "ppo", f"--env-id jax_envs:Clock --env-kwargs {kwargs} --smoke-test") == 1
-    assert f"environment 0 gave a NaN or infinite {quantity}" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("Clock --env-kwargs nan_at=3", 1, "environment 0 gave a NaN or infinite observation"),
+        ("Clock --env-kwargs pay=1e999", 1, "environment 0 gave a NaN or infinite reward"),
+        ("Overflowing", 1, "gave an observation outside its space, which is from 0 to 2"),
+        ("Clock --env-workers 2", 2, "drop --env-workers"),
+    ],
+)
+def test_what_is_wrong_is_named(flags, status, message, capsys):
+    assert exit_status(train, "ppo", f"--env-id jax_envs:{flags} --smoke-test") == status
+    assert message in capsys.readouterr().err

@@ -52,6 +52,10 @@ def test_the_suites_own_time_limits_are_no_endings(env_id, kwargs):
     assert (steps.truncated[:, 0].tolist(), steps.terminated.any()) == ([False, False, False, True], False)
 
 
+def test_a_state_that_starts_as_integers_keeps_its_fractions():
+    assert played(describe("jax_envs:Falling"), 3).obs[0][:, 0].tolist() == [0, 0, 0.25, 0.75]
+
+
 @pytest.mark.parametrize("envs", [3, 150])
 def test_every_episode_starts_from_a_fresh_draw_and_few_resets_are_computed(envs):
     computed = []

@@ -45,27 +45,28 @@ class DeviceEnv:
         """Traces a reset and a step, and so finds a broken contract. `traced` is all that decides the two."""
         self.adapter, self.spaces, self.traced = adapter, spaces, traced
         self._programs: dict[Callable[..., Any], Callable[..., Any]] = {}
-        keys = jax.ShapeDtypeStruct((1, 2), np.uint32)
         first = jax.eval_shape(adapter.reset, np.zeros(2, np.uint32))[0]
         self._leaves = jax.tree.leaves(first)
         self._structure: Any = jax.tree.structure(first)
-        self.shapes: Worlds = jax.eval_shape(self.reset, keys)
-        """Of a batch of one."""
+        self._dtypes = [x.dtype for x in jax.eval_shape(self._packed, first)]
+
+        keys = np.zeros((1, 2), np.uint32)
         actions = spaces.decode(np.zeros((1, len(spaces.choices) + spaces.continuous_size), np.float32))
-        stepped = jax.eval_shape(self._step_all, self.shapes, actions, keys, NO_LIMIT)[0]
-        # A reset often writes 0 where a step then keeps a float.
-        pairs = zip(self._leaves, stepped.state, strict=True)
-        self._leaves = [x if _is_key(x) else x.update(dtype=jnp.promote_types(x.dtype, y.dtype)) for x, y in pairs]
-        typed = [x.update(dtype=y.dtype) for x, y in zip(self.shapes.state, self._stored_types(), strict=True)]
-        self.shapes = self.shapes._replace(state=typed)
+        # A reset often writes 0 where a step then keeps a float, which the next step may pass on to another array.
+        narrower = None
+        while narrower != self._dtypes:
+            self._shapes = jax.eval_shape(lambda: self._step_all(self.reset(keys), actions, keys, NO_LIMIT)[0])
+            narrower = self._dtypes
+            self._dtypes = [jnp.result_type(x.dtype, y) for x, y in zip(self._shapes.state, narrower, strict=True)]
 
     @property
     def bytes_per_env(self) -> int:
-        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.shapes))
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self._shapes))
 
     @property
     def signature(self) -> str:
-        return " ".join(f"{x.dtype}{list(x.shape[1:])}" for x in jax.tree.leaves(self.shapes))
+        """The types and shapes of one environment's arrays."""
+        return " ".join(f"{x.dtype}{list(x.shape[1:])}" for x in jax.tree.leaves(self._shapes))
 
     def program(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function` with this as its first argument, compiled once."""
@@ -114,35 +115,32 @@ class DeviceEnv:
         size = -(-len(ended) // RESET_SHARE)
 
         def reset_some(both: tuple[Array, Worlds]) -> tuple[Array, Worlds]:
+            # One alone is found and written faster.
             if size == 1:
-                index = jnp.argmax(both[0])
-                write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=index, axis=0)
-                fresh = self.reset(keys[index][None])
+                indices = jnp.argmax(both[0])[None]
             else:
                 (indices,) = jnp.nonzero(both[0], size=size, fill_value=len(ended))
-                fresh = self.reset(keys[indices])
+            fresh = self.reset(keys[indices])
 
-                def write(rows: Array, new: Array) -> Array:  # type: ignore[misc]
-                    return rows.at[indices].set(new, mode="drop")
+            def write(rows: Array, new: Array) -> Array:
+                if size == 1:
+                    return jax.lax.dynamic_update_slice_in_dim(rows, new, indices[0], 0)
+                return rows.at[indices].set(new, mode="drop")
 
             return jax.tree.map(write, both, (~fresh.live, fresh))
 
         return jax.lax.while_loop(lambda both: both[0].any(), reset_some, (ended, worlds))[1]
 
     def _packed(self, state: Any) -> list[Array]:
-        leaves = [jax.random.key_data(x) if _is_key(x) else jnp.asarray(x) for x in jax.tree.leaves(state)]
-        shapes = [[jnp.shape(x) for x in each] for each in (jax.tree.leaves(state), self._leaves)]
-        if shapes[0] != shapes[1]:
-            raise UsageError(
-                f"a step's state has arrays of the shapes {shapes[0]}, and a reset's {shapes[1]}; they must agree"
-            )
-        return leaves
-
-    def _stored_types(self) -> list[Any]:
-        return [np.zeros((), np.uint32) if _is_key(x) else x for x in self._leaves]
+        leaves = [x if _is_key(x) else jnp.asarray(x) for x in jax.tree.leaves(state)]
+        if [x.size for x in leaves] != [x.size for x in self._leaves]:
+            stepped, first = ([x.shape for x in each] for each in (leaves, self._leaves))
+            raise UsageError(f"a step's state has the shapes {stepped}, and a reset's {first}; they must agree")
+        shaped = (x.reshape(like.shape) for x, like in zip(leaves, self._leaves, strict=True))
+        return [jax.random.key_data(x) if _is_key(x) else x for x in shaped]
 
     def _cast(self, leaves: list[Array]) -> list[Array]:
-        return [x.astype(like.dtype) for x, like in zip(leaves, self._stored_types(), strict=True)]
+        return [x.astype(dtype) for x, dtype in zip(leaves, self._dtypes, strict=True)]
 
     def _parts(self, obs: Any) -> tuple[Array, ...]:
         parts = self.spaces.observation
