@@ -62,6 +62,10 @@ def test_every_link_leads_somewhere(page):
 def smoke_form(command):
     if OTHER_HARDWARE.search(command) or INSTALLS_OR_TIMES.search(command) or OTHER_PACKAGES.search(command):
         return ""
+    if command.startswith("cleanjax resume"):
+        return f"{command} --total-timesteps 24"
+    # The tutorial draws its success rate, which needs an episode to end.
+    command += " --max-episode-steps 3" * ("FetchReach" in command)
     return f"{command.partition(' #')[0]} --smoke-test" if TRAINS.search(command) else command
 
 

@@ -16,7 +16,7 @@ NETWORKS = {
     "resnet": RESNET,
     "continuous": "--env-id Pendulum-v1 --hiddens 16",
     "recurrent": "--env-id CartPole-v1 --hiddens 16 --recurrent lstm --recurrent-size 16",
-    "on the device": "--env-id gymnax::Breakout-MinAtar --hiddens 16",
+    "device": "--env-id gymnax::Breakout-MinAtar --hiddens 16",
 }
 LEARNER_IDS = {"split": [1, 2], "shared": [0]}
 
@@ -49,19 +49,19 @@ def products(programs):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("layout", LEARNER_IDS)
-@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("network", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in NETWORKS])
 def test_every_program_builds_on_its_devices_with_exact_float32_products(network, layout, algorithm):
     programs = built(NETWORKS[network])[algorithm, layout]
     assert "f32 lower" not in products(programs)
 
-    actors_program = "collect" if network == "on the device" else "act"
+    actors_program = "collect" if network == "device" else "act"
     acting = [program for program in programs if program["name"] == actors_program]
     learning = [program for program in programs if program["pmap"]]
     for side, ids in ((acting, [0]), (learning, LEARNER_IDS[layout])):
         assert side and all(program["devices"] == ids for program in side)
         assert "f32 HIGHEST" in products(side)
         assert any(kind.startswith("bf16") for kind in products(side)) == (network == "resnet")
-        assert any(program["convolves"] for program in side) == (network == "resnet")
+        assert any(program["convolves"] for program in side) == (network in ("resnet", "device"))
     stepping = [program for program in learning if program["name"] in ("epoch", "apply")]
     assert stepping and all(program["sums_across_devices"] == (layout == "split") for program in stepping)
 
