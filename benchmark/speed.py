@@ -48,8 +48,10 @@ ON_DEVICE = {
     name: work | {"num_steps": 128, "update_epochs": 4}
     for name, work in {"C-device": C_ON_DEVICE, "D": D, "freeway": D | {"game": "Freeway-MinAtar"}}.items()
 }
+HEAVY_ON_DEVICE = {"craftax": "craftax::Craftax-Classic-Symbolic-v1", "playground": "playground::CartpoleBalance"}
 LIKE_THE_JAX_PEERS = "--no-normalize-obs --no-normalize-value --ent-coef 0.01 --hiddens 64 64 --separate-critic"
-MINATAR_GAMES = ("Breakout", "Asterix", "Freeway", "SpaceInvaders")
+# Where PureJaxRL ends after 10M steps with D's settings, on one seed.
+MINATAR_SCORES = {"Breakout": 56, "Asterix": 8.9, "Freeway": 60, "SpaceInvaders": 167}
 # The default first. The other may be faster, and may not repeat.
 GPU_KERNELS = {
     "cleanjax": {},
@@ -78,12 +80,13 @@ Learner.train = announced
 """
 
 
-Workload = Literal["A", "B", "C", "float32", "layouts", "pong", "gpu", "C-device", "D", "freeway", "minatar", "seeds"]
+Workload = Literal["A", "B", "C", "float32", "layouts", "pong", "gpu"]
+DeviceWorkload = Literal["C-device", "D", "freeway", "craftax", "playground", "minatar", "seeds"]
 
 
 @dataclass(frozen=True)
 class Options:
-    workloads: tuple[Workload, ...] = ("A", "B", "C")
+    workloads: tuple[Literal[Workload, DeviceWorkload], ...] = ("A", "B", "C")
     """float32 adds A and B without bfloat16. layouts is B on two devices and in two processes. C-device, D and
     freeway are on gymnax. minatar is the time to PureJaxRL's scores, and seeds is 16 seeds of C-device."""
     sample_factory: Path | None = None
@@ -243,6 +246,9 @@ def contenders(options: Options) -> dict[str, dict[str, Callable[[], float]]]:
         for label, peer in {"Rejax": "rejax", "PureJaxRL": options.purejaxrl}.items() if options.jax_peers else ():
             if peer:
                 table[name][label] = partial(time_jax_peer, options, str(peer), ON_DEVICE[name])
+    for name in HEAVY_ON_DEVICE.keys() & wanted:
+        table[name]["cleanjax"] = partial(ours, f"ppo --env-id {HEAVY_ON_DEVICE[name]}")
+        table[name]["bare environment"] = partial(time_bare_device, HEAVY_ON_DEVICE[name], 64, seconds)
     if "layouts" in wanted:
         table["B"] |= {
             "cleanjax": partial(ours, B),
@@ -270,17 +276,43 @@ def race_pong(options: Options) -> None:
 
 
 def race_minatar(options: Options) -> None:
-    """The peer's time leaves out its imports. Ours is from the start of the process to its end."""
-    for game in MINATAR_GAMES:
-        work = ON_DEVICE["D"] | {"game": f"{game}-MinAtar", "total_timesteps": 10_000_000}
-        peer = run_jax_peer(options, str(options.purejaxrl), work)
-        budget = peer["compiling"] + peer["training"]
-        print(f"{game}: PureJaxRL ends at {peer['score']:.1f} after {budget:.0f} s", flush=True)
+    """cleanjax gets half of the peer's time, from the start of its process. The peer's leaves out its imports."""
+    for game, score in MINATAR_SCORES.items():
+        work = ON_DEVICE["D"] | {"game": f"{game}-MinAtar"}
+        # Every one of its steps takes the same time, so a part of the run tells the whole.
+        peer = run_jax_peer(options, str(options.purejaxrl), work | {"total_timesteps": 50 * 8192})
+        budget = (peer["compiling"] + peer["training"] * 10_000_000 / (50 * 8192)) / 2
+        print(f"{game}: {score} is wanted within {budget:.0f} s", flush=True)
         for seed in range(1, options.repeats + 1):
-            stops = f"--target-return {peer['score']} --train-for-seconds {budget}"
+            stops = f"--target-return {score} --train-for-seconds {budget}"
             seconds, summary = finish(f"ppo --env-id gymnax::{work['game']} --seed {seed} {stops}")
             ending = f"{summary['status']} with {summary['episodic_return']:.1f} at {summary['global_step']:,} steps"
             print(f"  seed {seed}: {ending}, {seconds:.0f} s", flush=True)
+
+
+def time_bare_device(env_id: str, envs: int, seconds: float) -> float:
+    """With random actions, and with its resets."""
+    import jax
+
+    from cleanjax.envs.catalogue import describe
+
+    spec = describe(env_id)
+    env, choices, values = spec.on_device, spec.spaces.choices, spec.spaces.continuous_size
+    low, high = np.array([0] * len(choices) + [-1] * values), np.array([*choices, *[1] * values])
+
+    def step(worlds: object, key: jax.Array) -> tuple[object, object]:
+        action = jax.random.uniform(key, (envs, len(high)), minval=low, maxval=high)
+        worlds, _ = env.step(worlds, spec.spaces.decode(action), jax.random.split(key, envs), spec.max_episode_steps)
+        return worlds, worlds.obs
+
+    def stepped() -> Iterator[int]:
+        rollout = jax.jit(lambda worlds, key: jax.lax.scan(step, worlds, jax.random.split(key, 32)))
+        worlds = jax.jit(env.reset)(jax.random.split(jax.random.PRNGKey(0), envs))
+        for count in itertools.count():
+            worlds, _ = jax.block_until_ready(rollout(worlds, jax.random.PRNGKey(count)))
+            yield 32 * envs * count
+
+    return rate(stepped(), seconds)
 
 
 def race_seeds(options: Options) -> None:
@@ -291,6 +323,7 @@ def race_seeds(options: Options) -> None:
     with tempfile.TemporaryDirectory() as folder:
         command = f"{shlex.quote(sys.executable)} -m cleanjax {device_flags(work)}"
         sweep = ["-m", "cleanjax.benchmark", "--command", command, "--num-seeds", "16"]
+        sweep += ["--env-ids", "gymnax::CartPole-v1", "--workers", str(usable_cores())]
         subprocess.run([sys.executable, *sweep], check=True, cwd=folder, stdout=subprocess.DEVNULL)
     print(f"16 seeds: cleanjax {time.monotonic() - middle:.0f} s, PureJaxRL under vmap {middle - start:.0f} s")
 
