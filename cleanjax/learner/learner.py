@@ -116,7 +116,8 @@ class DeviceLearner:
         others = tuple(self._second_networks.items())
         initialise = reusing(jax.jit)(partial(_initialise, self._agent, self._optimizer, extra_params, others))
         seed = seeds.generator(self._seed, seeds.Stream.PARAMETERS).integers(2**31, dtype=np.int32)
-        state = self._restore(initialise(seed), extras)
+        # A state whose allocation fails later would count as whole, and reading it may never return.
+        state = self._restore(jax.block_until_ready(initialise(seed)), extras)
         return jax.tree.map(lambda x: x if np.isscalar(x) else jax.device_put(x, self._replicated), state)
 
     def normalise(self, state: State, rollout: Rollout) -> tuple[State, Rollout]:

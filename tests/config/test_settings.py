@@ -66,7 +66,7 @@ def test_values_as_people_type_them(spellings, name, value):
         (
             "--env-id Breakuot-v5 --num-envs 10 --learner-device-ids 0 1 99 --num-steps 30 "
             "--total-timesteps 5 --gamma 2",
-            ["try Breakout-v5", "try 9 or 12", "try 28 or 32", "at least 300", "no device 99", "from 0 to 1"],
+            ["try Breakout-v5", "groups of 2", "try 6 or 12", "at least 300", "no device 99", "from 0 to 1"],
         ),
         ("--num-envs 0 --learner-device-ids 1 1 --hiddens -4", ["--num-envs must", "different ids", "--hiddens must"]),
         ("--num-envs 100000 --num-steps 1024 --total-timesteps 1e9", ["GB are free; lower --num-envs"]),
