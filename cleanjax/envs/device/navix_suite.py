@@ -13,19 +13,20 @@ from cleanjax.envs.device.adapter import Adapter, Transition
 from cleanjax.envs.spaces import Declared
 from cleanjax.errors import UsageError
 
-# A cell's object, colour and state are all below this, although the first-person view declares whole bytes.
-SYMBOLS = 12
+# A cell's object, colour and state are all below this, whatever their space declares.
+SYMBOLS = 11
 
 
 class NavixAdapter(Adapter):
     def __init__(self, env: Any, parameters: dict[str, Any], limit: int | None) -> None:
         self._env = env.replace(max_steps=limit) if limit else env
         self.limit, space = self._env.max_steps, env.observation_space
-        values = int(np.max(space.maximum)) + 1
         if getattr(env.observation_fn, "__name__", "").startswith(("symbolic", "categorical")):
-            observation = spaces.MultiDiscrete(np.full(space.shape, SYMBOLS if values == 256 else values))
+            observation = spaces.MultiDiscrete(np.full(space.shape, SYMBOLS))
         else:
-            observation = spaces.Box(np.min(space.minimum), values - 1, space.shape, np.dtype(space.dtype).type)
+            observation = spaces.Box(
+                np.min(space.minimum), np.max(space.maximum), space.shape, np.dtype(space.dtype).type
+            )
         self.declared = Declared(observation, spaces.Discrete(len(env.action_set)))
 
     @staticmethod
