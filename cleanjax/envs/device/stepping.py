@@ -50,7 +50,7 @@ class DeviceEnv:
         self._structure: Any = jax.tree.structure(first)
         self._dtypes = [x.dtype for x in jax.eval_shape(self._packed, first)]
 
-        keys = np.zeros((1, 2), np.uint32)
+        keys: Any = np.zeros((1, 2), np.uint32)
         actions = spaces.decode(np.zeros((1, len(spaces.choices) + spaces.continuous_size), np.float32))
         # A reset often writes 0 where a step then keeps a float, which the next step may pass on to another array.
         narrower = None
