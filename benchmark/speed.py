@@ -49,7 +49,10 @@ ON_DEVICE = {
     for name, work in {"C-device": C_ON_DEVICE, "D": D, "freeway": D | {"game": "Freeway-MinAtar"}}.items()
 }
 HEAVY_ON_DEVICE = {"craftax": "craftax::Craftax-Classic-Symbolic-v1", "playground": "playground::CartpoleBalance"}
-LIKE_THE_JAX_PEERS = "--no-normalize-obs --no-normalize-value --ent-coef 0.01 --hiddens 64 64 --separate-critic"
+LIKE_THE_JAX_PEERS = (
+    "--network mlp --hiddens 64 64 --separate-critic --optimizer adam --ent-coef 0.01 "
+    "--no-normalize-obs --no-normalize-value"
+)
 # Where PureJaxRL ends after 10M steps with D's settings, on one seed.
 MINATAR_SCORES = {"Breakout": 56, "Asterix": 8.9, "Freeway": 60, "SpaceInvaders": 167}
 # The default first. The other may be faster, and may not repeat.
