@@ -166,21 +166,28 @@ except cleanjax.UsageError as error:
 
 def test_further_calls_compile_nothing_and_hold_no_memory():
     code = f"""
-import gc, threading, jax.monitoring, psutil, cleanjax
+import ctypes, gc, sys, threading, jax.monitoring, psutil, cleanjax
+class HeapInfo(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+heap_info = ctypes.CDLL("libc.so.6").mallinfo2
+heap_info.restype = HeapInfo
 events = []
 jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
 for call in range(50):
     cleanjax.train("CartPole-v1", seed=call, learning_rate=1e-4 * (call + 1), quiet=True, **{TINY})
-    if call in (0, 9, 49):
+    if call < 10 or call >= 45:
         gc.collect()
-        me = psutil.Process()
         compiled = sum("backend_compile" in name or "mlir" in name for name in events)
-        print(compiled, threading.active_count(), me.num_fds(), me.memory_info().rss)
+        _, _, _, _, mapped, _, _, in_use, _, _ = heap_info().counts
+        print(compiled, threading.active_count(), psutil.Process().num_fds(), mapped + in_use, sys.getallocatedblocks())
 """
-    first, early, late = ([*map(int, line.split())] for line in Process("-c", code).expect(0).splitlines())
-    assert late[0] == first[0] > 0
-    assert late[1:3] == early[1:3]
-    assert late[3] < 1.03 * early[3]
+    calls = np.loadtxt(Process("-c", code).expect(0).splitlines(), dtype=int)
+    # What is allocated, since the resident size moves by tens of megabytes with what the allocator keeps.
+    early, late = calls[5:10].max(0), calls[10:].min(0)
+    assert late[0] == calls[0, 0] > 0
+    assert (late[1:3] <= early[1:3]).all()
+    assert late[3] - early[3] < 2_000_000
+    assert late[4] - early[4] < 20_000
 
 
 def test_a_changed_variable_in_an_own_module_is_never_stale():
