@@ -121,16 +121,17 @@ def main(argv: Argv = None, encoder: EncoderFactory | None = None, core: CoreFac
             policy, targets = prepare(state.policy, rollout, start)
             state = state._replace(policy=policy)
 
-            epochs, kl = [], 0.0
-            for epoch in range(args.update_epochs):
-                state, metrics = learner.epoch(state, rollout, targets, coefs, epoch)
-                epochs.append(metrics)
-                if args.target_kl is not None or (follows_kl and epoch + 1 == args.update_epochs):
+            passes = args.update_epochs if args.target_kl is None else 1
+            parts, kl = [], 0.0
+            for epoch in range(0, args.update_epochs, passes):
+                state, metrics = learner.epoch(state, rollout, targets, coefs, epoch, passes)
+                parts.append(metrics)
+                if follows_kl:
                     kl = learner.kl(start, learner.replay(state.policy, rollout), rollout)
                 if args.target_kl is not None and kl > args.target_kl:
                     break
 
-            metrics = average(epochs) | {"stats/epochs": len(epochs)} | ({"update_kl": kl} if follows_kl else {})
+            metrics = average(parts) | {"stats/epochs": epoch + passes} | ({"update_kl": kl} if follows_kl else {})
             metrics["explained_variance"] = learner.explained_variance(start.value, targets["value_target"], rollout)
             scale = losses.adapt_rate_scale(state.extras["rate_scale"], kl, args.adaptive_lr_kl)
             return state.with_extras(rate_scale=scale), metrics

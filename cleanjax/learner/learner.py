@@ -50,7 +50,7 @@ class SecondNetwork:
         """One step of its optimiser on each minibatch. Returns the mean metrics too, named after the network."""
         own, samples = state.extras[self._name], Samples(rollout, targets or {})
         params, optimizer_state, metrics = self._descend(
-            own["params"], own["optimizer"], state.policy, samples, {"learning_rate": 1.0}, epoch
+            own["params"], own["optimizer"], state.policy, samples, {"learning_rate": 1.0}, range(epoch, epoch + 1)
         )
         state = state.with_extras(**{self._name: {"params": params, "optimizer": optimizer_state}})
         return state, {f"{self._name}_{name}": value for name, value in metrics.items()}
@@ -134,12 +134,15 @@ class DeviceLearner:
         return self._replay(policy, rollout)
 
     def epoch(
-        self, state: State, rollout: Rollout, targets: Arrays, coefs: dict[str, float], epoch: int = 0
+        self, state: State, rollout: Rollout, targets: Arrays, coefs: dict[str, float], epoch: int = 0, passes: int = 1
     ) -> tuple[State, dict[str, float]]:
-        """One gradient step on each minibatch, at `coefs["learning_rate"]`. Returns the mean metrics too."""
-        policy, samples = state.policy, Samples(rollout, targets)
+        """One gradient step on each minibatch, at `coefs["learning_rate"]`. Returns the mean metrics too.
+
+        Several `passes` give what as many calls would, from this `epoch` on, and are faster for a small network.
+        """
+        policy, samples, epochs = state.policy, Samples(rollout, targets), range(epoch, epoch + passes)
         params, optimizer_state, metrics = self._descend(
-            policy.params, state.extras["optimizer"], policy._replace(params={}), samples, coefs, epoch
+            policy.params, state.extras["optimizer"], policy._replace(params={}), samples, coefs, epochs
         )
         return State(policy._replace(params=params), state.extras | {"optimizer": optimizer_state}), metrics
 

@@ -60,28 +60,30 @@ class Passes:
         return mapped
 
     def descent(self, step: MinibatchStep) -> Callable[..., tuple[Any, Any, dict[str, float]]]:
-        """A function that takes one gradient step on each minibatch, and also returns the mean metrics."""
+        """A function that takes a gradient step on each minibatch of some passes, and returns the mean metrics too."""
         pmap, number = self._pmap, self._next_number()
-        at_once = pmap(step.epoch, in_axes=(None, None, None, 0, 0), out_axes=None)
+        at_once = pmap(step.epochs, in_axes=(None, None, None, 0, 0), out_axes=None)
         statistics = pmap(step.statistics)
         chunk_gradient = pmap(step.chunk_gradient, in_axes=(None, None, 0, 0, 0))
         apply = pmap(step.apply, in_axes=(None, None, 0, None), out_axes=None)
 
         def descend(
-            params: Any, optimizer_state: Any, policy: Policy, samples: Samples, coefs: dict[str, float], epoch: int
+            params: Any, optimizer_state: Any, policy: Policy, samples: Samples, coefs: dict[str, float], epochs: range
         ) -> tuple[Any, Any, dict[str, float]]:
-            self._pace.heartbeat(f"epoch {epoch + 1}")
+            self._pace.heartbeat(f"epoch {epochs[0] + 1}")
             as_data = {name: np.float32(value) for name, value in coefs.items()}
-            constants = Constants(policy, as_data, self._key_data(number, epoch))
-            positions = self._minibatches(epoch)
+            first = Constants(policy, as_data, self._key_data(number, epochs[0]))
+            positions = self._minibatches(epochs)
             if self._plan.scanned:
-                params, optimizer_state, metrics = at_once(params, optimizer_state, constants, samples, positions)
+                params, optimizer_state, metrics = at_once(params, optimizer_state, first, samples, positions)
                 return params, optimizer_state, average([metrics])
             steps = []
-            for count, chunks in enumerate(positions.swapaxes(0, 1), 1):
-                gradient = partial(chunk_gradient, params, constants, samples, statistics(samples, chunks))
-                means = self._in_threads(f"epoch {epoch + 1}, minibatch {count}/{positions.shape[1]}", chunks, gradient)
-                params, optimizer_state, metrics = apply(params, optimizer_state, means, constants.coefs)
+            for later, minibatch in np.ndindex(positions.shape[1:3]):
+                chunks = positions[:, later, minibatch]
+                gradient = partial(chunk_gradient, params, first.later(later), samples, statistics(samples, chunks))
+                phase = f"epoch {epochs[later] + 1}, minibatch {minibatch + 1}/{positions.shape[2]}"
+                means = self._in_threads(phase, chunks, gradient)
+                params, optimizer_state, metrics = apply(params, optimizer_state, means, as_data)
                 steps.append(metrics)
             return params, optimizer_state, average(steps)
 
@@ -114,16 +116,17 @@ class Passes:
         others = [self._threads.submit(sum_from, first) for first in range(1, threads)]
         return [sum_from(0), *(other.result() for other in others)]
 
-    def _minibatches(self, epoch: int) -> np.ndarray:
-        """`[local devices, minibatches, chunks, length, columns]`."""
+    def _minibatches(self, epochs: range) -> np.ndarray:
+        """`[local devices, passes, minibatches, chunks, length, columns]`."""
         layout, args = self._layout, self._layout.args
-        rng = seeds.generator(args.seed, seeds.Stream.MINIBATCHES, self._pace.updates_done, epoch)
-        sizes = {"envs": layout.columns, "devices": layout.learners, "count": args.num_minibatches}
         if args.learns_sequences:
             steps = args.num_steps + args.learns_whole_rollouts
-            positions = minibatches.shuffled_sequences(rng, steps=steps, length=args.sequence_length, **sizes)
+            shuffled = partial(minibatches.shuffled_sequences, steps=steps, length=args.sequence_length)
         else:
-            positions = minibatches.shuffled_steps(rng, steps=args.num_steps, group=args.shuffled_together, **sizes)
+            shuffled = partial(minibatches.shuffled_steps, steps=args.num_steps, group=args.shuffled_together)
+        sizes = {"envs": layout.columns, "devices": layout.learners, "count": args.num_minibatches}
+        generator = partial(seeds.generator, args.seed, seeds.Stream.MINIBATCHES, self._pace.updates_done)
+        positions = np.stack([shuffled(generator(epoch), **sizes) for epoch in epochs], 1)
         own = positions[layout.process * layout.learner_devices :][: layout.learner_devices]
         return minibatches.cut_into_chunks(own, self._plan.samples, args.gradient_accumulation_steps)
 

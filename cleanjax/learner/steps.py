@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -43,6 +44,11 @@ class Constants(NamedTuple):
     policy: Policy
     coefs: Arrays
     key_data: Any
+    """It ends in the number of the pass."""
+
+    def later(self, passes: Any) -> "Constants":
+        is_last = np.arange(len(self.key_data)) == len(self.key_data) - 1
+        return self._replace(key_data=self.key_data + passes * is_last.astype(np.uint32))
 
 
 class Statistics(NamedTuple):
@@ -98,16 +104,21 @@ class MinibatchStep:
         self.traced = loss, optimizer, standardise
         self.optimizer, self._loss, self._standardise = optimizer(), loss, standardise
 
-    def epoch(
+    def epochs(
         self, params: Any, optimizer_state: Any, constants: Constants, samples: Samples, minibatches: Array
     ) -> tuple[Any, Any, Arrays]:
-        def step(carry: tuple[Any, Any], chunks: Array) -> tuple[tuple[Any, Any], Arrays]:
+        """`minibatches` is `[passes, minibatches, ...]`, and the constants are those of the first pass."""
+
+        def step(carry: tuple[Any, Any], minibatch: tuple[Array, Array]) -> tuple[tuple[Any, Any], Arrays]:
+            chunks, later = minibatch
             whole = self.statistics(samples, chunks)
-            means = sum_over(partial(self.chunk_gradient, carry[0], constants, samples, whole), chunks)
+            means = sum_over(partial(self.chunk_gradient, carry[0], constants.later(later), samples, whole), chunks)
             params, optimizer_state, metrics = self.apply(*carry, [means], constants.coefs)
             return (params, optimizer_state), metrics
 
-        (params, optimizer_state), metrics = jax.lax.scan(step, (params, optimizer_state), minibatches)
+        passes, count = minibatches.shape[:2]
+        in_order = jax.lax.collapse(minibatches, 0, 2), jnp.arange(passes, dtype=jnp.uint32).repeat(count)
+        (params, optimizer_state), metrics = jax.lax.scan(step, (params, optimizer_state), in_order)
         return params, optimizer_state, jax.tree.map(jnp.mean, metrics)
 
     def statistics(self, samples: Samples, chunks: Array) -> Statistics:

@@ -62,7 +62,7 @@ def test_every_program_builds_on_its_devices_with_exact_float32_products(network
         assert "f32 HIGHEST" in products(side)
         assert any(kind.startswith("bf16") for kind in products(side)) == (network == "resnet")
         assert any(program["convolves"] for program in side) == (network in ("resnet", "device"))
-    stepping = [program for program in learning if program["name"] in ("epoch", "apply")]
+    stepping = [program for program in learning if program["name"] in ("epochs", "apply")]
     assert stepping and all(program["sums_across_devices"] == (layout == "split") for program in stepping)
 
 

@@ -108,11 +108,11 @@ def test_the_rate_follows_the_kl_across_the_whole_update(algorithm, monkeypatch)
 def test_moving_the_value_normaliser_moves_no_value(algorithm, monkeypatch):
     epoch, units = Learner.epoch, []
 
-    def spy(learner, state, rollout, targets, coefs, number):
+    def spy(learner, state, rollout, targets, coefs, number, *passes):
         if number == 0:
             units.append(float(state.policy.value_unit))
             np.testing.assert_allclose(learner.replay(state.policy, rollout).value, targets["start_value"], atol=1e-4)
-        return epoch(learner, state, rollout, targets, coefs, number)
+        return epoch(learner, state, rollout, targets, coefs, number, *passes)
 
     monkeypatch.setattr(Learner, "epoch", spy)
     train(algorithm, f"{FIVE_UPDATES} --value-clip 0.2")
