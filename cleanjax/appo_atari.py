@@ -54,11 +54,11 @@ class Args(Settings):
     """Take advantages from V-trace, and not from GAE."""
     gae_lambda: Fraction = by_family(0.95)
     """The lambda of V-trace or GAE."""
-    target_update_period: Index = 2
+    target_update_period: Index = by_family(2)
     """The updates between refreshes of the target network; 0 keeps none."""
     norm_adv: bool = by_family(True)
     """Standardise the advantages of each minibatch."""
-    clip_coef: Positive = 0.3
+    clip_coef: Positive = by_family(0.3)
     """How far the probability ratio may move from 1."""
     value_clip: Positive | None = None
     """How far the value may move within a pass."""

@@ -1,12 +1,13 @@
 """What an actor thread needs from each of its pools, wherever that pool's environments are stepped."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cleanjax.actors.episodes import Ended, EpisodeCounter
+from cleanjax.actors.episodes import Ended, EpisodeCounter, Info
+from cleanjax.actors.staggering import Stagger
 from cleanjax.envs.batch import EnvSpec
 from cleanjax.errors import RunError
 from cleanjax.hardware.layout import Layout
@@ -39,6 +40,7 @@ class Collector:
         self._env, layout = assignment.env, assignment.layout
         self.columns = own = range(envs.start * self._env.agents, envs.stop * self._env.agents)
         self.episodes = EpisodeCounter(own, layout.columns, self._env.teams)
+        self._stagger = Stagger.start(envs, layout.args.num_envs) if layout.args.stagger else None
         self.seconds: dict[str, float] = defaultdict(float)
         self.spans: dict[int, tuple[int, int]] = {}
         """For each local learner device that has some of these columns: which."""
@@ -56,6 +58,19 @@ class Collector:
     def position(self) -> Any:
         """All that the next rollout starts from, as a tree of `[columns, ...]` arrays; None if it cannot be saved."""
         return None
+
+    def _abandon(self, envs: np.ndarray) -> None:
+        """The environments at which `envs` is true ignore their next action, and start a new episode."""
+        raise NotImplementedError
+
+    def _count(
+        self, score: np.ndarray, valid: np.ndarray, game_over: np.ndarray, info_at: Callable[[int, int], Info]
+    ) -> Ended:
+        if self._stagger:
+            self._stagger, valid, abandoned = self._stagger.after(valid)
+            if abandoned.any():
+                self._abandon(abandoned)
+        return self.episodes.count(score, valid, game_over, info_at)
 
     def _check(self, quantity: str, finite_by_column: np.ndarray) -> None:
         if not finite_by_column.all():

@@ -111,8 +111,8 @@ class DeviceCollector(Collector):
         )
         if stored := assignment.stored_columns:
             own = {name: rows[envs.start : envs.stop] for name, rows in stored.items()}
-            template = {"actors": (first.eval_shape(*origin), self.episodes.totals)}
-            position, self.episodes.totals = fill(template, own)["actors"]
+            template = {"actors": (first.eval_shape(*origin), self.episodes.totals, self._stagger)}
+            position, self.episodes.totals, self._stagger = fill(template, own)["actors"]
             self._position: Position = jax.device_put(position, device)
         else:
             self._position = first(*jax.device_put(origin, device))
@@ -133,7 +133,10 @@ class DeviceCollector(Collector):
                 )
             self._check(title("observation", part), sound)
         self._check("reward", np.isfinite(reward.T))
-        return self._rollouts, self.episodes.count(reward, valid, game_over, lambda *at: numbers_at(info, at))
+        return self._rollouts, self._count(reward, valid, game_over, lambda *at: numbers_at(info, at))
 
     def position(self) -> Any:
-        return self._position, self.episodes.totals
+        return self._position, self.episodes.totals, self._stagger
+
+    def _abandon(self, envs: np.ndarray) -> None:
+        self._position = self._position._replace(worlds=self._position.worlds.abandoned(envs))

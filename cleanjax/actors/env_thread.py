@@ -89,6 +89,9 @@ class WatchedBatch:
     def recv(self) -> TimeStep:
         return self._thread.ask(self._batch.recv)
 
+    def abandon(self, envs: np.ndarray) -> None:
+        self._thread.ask(self._batch.abandon, envs)
+
     def close(self) -> None:
         self._thread.close(self._batch)
 

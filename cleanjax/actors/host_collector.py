@@ -64,8 +64,12 @@ class HostCollector(Collector):
             reward = np.where(valid, reward, 0).astype(np.float32)
         self._check("reward", np.isfinite(reward.T))
         outcomes = {"reward": reward, "terminated": terminated, "truncated": truncated, "valid": valid}
-        ended = self.episodes.count(score, valid, game_over, lambda row, column: answers[row].info_of(column))
+        ended = self._count(score, valid, game_over, lambda row, column: answers[row].info_of(column))
         return cut(self._state.buffer, outcomes, tuple(self.spans.values())), ended
+
+    def _abandon(self, envs: np.ndarray) -> None:
+        self._batch.abandon(envs)
+        self._newest = self._newest._replace(live=self._newest.live & ~envs.repeat(self._env.agents))
 
     def _receive(self) -> None:
         step = self._batch.recv()

@@ -61,6 +61,8 @@ def combination_problems(args: Settings) -> Iterator[str]:
 def environment_problems(args: Settings, env: EnvSpec, own_encoder: bool) -> Iterator[str]:
     if env.on_device and args.env_workers:
         yield f"{env.env_id} is stepped on the actor's device; drop --env-workers"
+    if env.family == "atari" and args.stagger:
+        yield "--stagger cannot cut a game of Atari, whose episodes differ in length anyway; drop it"
     parts = [part for part in env.spaces.observation if part.kind != "mask"]
     for key in args.actor_obs:
         if not any(is_under(part, key) for part in parts):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar, get_type_hints
 
 from cleanjax import presets
-from cleanjax.config.settings import FAMILY_MAY_CHANGE, Settings
+from cleanjax.config.settings import FAMILY_MAY_CHANGE, OPERATIONAL, Settings
 from cleanjax.config.values import read_settings
 from cleanjax.envs.catalogue import merge_kwargs
 from cleanjax.errors import UsageError
@@ -20,10 +20,22 @@ NOT_RESUMED = frozenset(
 LEAVE_THE_MACHINE = frozenset({"track", "wandb_project_name", "upload_model", "hf_entity", "hf_public"})
 
 
-def layered(args_class: type[S], algorithm: str, family: str | None, given: Mapping[str, Any]) -> S:
-    """Without a family, the settings as far as they are known before the environment is."""
-    own = script_defaults(args_class)
-    layers = [*(_known(args_class, layer) for layer in presets.family_layers(algorithm, family)), own]
+def layered(
+    args_class: type[S],
+    algorithm: str,
+    family: str | None,
+    given: Mapping[str, Any],
+    begun_with: Mapping[str, Any] | None = None,
+) -> S:
+    """Without a family, the settings as far as they are known before the environment is.
+
+    The settings that a run has `begun_with` take the place of the family's, which a release may have changed.
+    """
+    own, beneath = script_defaults(args_class), presets.family_layers(algorithm, family)
+    if begun_with is not None:
+        beneath = [{name: value for name, value in layer.items() if name in OPERATIONAL} for layer in beneath]
+        beneath.append({name: begun_with[name] for name in begun_with.keys() - (OPERATIONAL - {"total_timesteps"})})
+    layers = [*(_known(args_class, layer) for layer in beneath), own]
     if preset := given.get("preset", own.get("preset")):
         read = _from_file if presets.is_file(preset) else _known
         layers += [read(args_class, layer) for layer in presets.preset_layers(algorithm, preset, family)]

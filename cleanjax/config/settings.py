@@ -31,6 +31,8 @@ class TaskSettings:
     """The steps of each environment in one rollout."""
     concurrency: bool = True
     """Collect the next rollout while learning from this one, with a lag of exactly one update."""
+    stagger: bool = False
+    """Cut each environment's second episode at another point, so that episodes of one length do not stay in step."""
     sampler_only: bool = False
     """Time acting alone: learn nothing, in a fresh folder."""
     init_from: Path | None = None
@@ -130,7 +132,7 @@ class LayoutSettings:
     async_batch_size: Count | None = None
     """Split each thread's environments into pools of this size, which step while another is inferred."""
     env_workers: Index | None = None
-    """For each pool: EnvPool's threads (None: one a core), or Gymnasium's processes (None: no process)."""
+    """For each pool: EnvPool's threads (None: as suits the task), or Gymnasium's processes (None: no process)."""
     gradient_accumulation_steps: Count = 1
     """Cut each minibatch into at least this many chunks. It changes memory and speed, nothing else."""
     distributed: bool = False
@@ -158,7 +160,7 @@ class RecordSettings:
     fresh: bool = False
     """Start a new run, although an unfinished one has the same settings."""
     allow_changed_code: bool = False
-    """Resume a run although the script or the package has changed."""
+    """Resume a run although the script or the package has changed. A named run keeps the defaults it began with."""
     checkpoint_every_seconds: Positive = 300.0
     """The time between checkpoints."""
     log_frequency: Count | None = None
@@ -233,7 +235,7 @@ OPERATIONAL = _names(StopSettings, EvalSettings, LayoutSettings, RecordSettings)
 """The settings that do not change what is learned, and so may change when a run resumes."""
 GIVEN_AS_DATA = frozenset(
     {"seed", "env_id", "env_kwargs", "max_episode_steps", "init_from", "learning_rate", "ent_coef", "anneal_lr"}
-    | {"lr_schedule", "ent_schedule", "schedule_start", "schedule_length", "adaptive_lr_kl"}
+    | {"stagger", "lr_schedule", "ent_schedule", "schedule_start", "schedule_length", "adaptive_lr_kl"}
 )
 """The settings that reach a program as its arguments, or not at all."""
 

@@ -34,6 +34,8 @@ class EnvSpec:
     """How many frames the observation stacks, where the back end can send the newest alone."""
     max_episode_steps: int | None = None
     mask_source: MaskSource = "none"
+    steps_quickly: bool = False
+    """Whether one of EnvPool's threads is faster than several."""
     source_files: tuple[Path, ...] = ()
     """The user's modules that define it."""
     from_python: bool = False
@@ -84,6 +86,9 @@ class EnvBatch(Protocol):
         """Starts a step with one array for each action part."""
 
     def recv(self) -> TimeStep: ...
+
+    def abandon(self, envs: np.ndarray) -> None:
+        """After a `recv`: each environment at which `envs` is true answers its next action with a new episode."""
 
     def close(self) -> None:
         """Lets the environments close, which may take a while."""

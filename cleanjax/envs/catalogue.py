@@ -56,7 +56,7 @@ def describe(
         return replace(spec, family="pixels")
     if spec.on_device:
         return replace(spec, family="device-grid" if spec.spaces.images else "device")
-    return replace(spec, family=spec.family or "general")
+    return replace(spec, family=spec.family or ("continuous" if spec.spaces.continuous_size else "discrete"))
 
 
 def open_envs(spec: EnvSpec, seeds: Sequence[int], workers: int | None = None, newest_frame: bool = False) -> EnvBatch:

@@ -22,13 +22,9 @@ from cleanjax.errors import UsageError
 from cleanjax.limits import usable_cores
 from cleanjax.rl.spaces import Spaces, nest
 
-FAMILIES = {
-    "envpool.atari": "atari",
-    "envpool.box2d": "box2d",
-    "envpool.classic_control": "classic",
-    "envpool.minigrid": "minigrid",
-    "envpool.mujoco": "mujoco",
-}
+FAMILIES = {"envpool.atari": "atari", "envpool.minigrid": "minigrid"}
+# Handing one of their steps to a second thread takes longer than the step.
+QUICK_SUITES = ("envpool.classic_control", "envpool.toy_text")
 # Other libraries' names for an Atari game, and the EnvPool settings that give their meaning.
 ATARI_NAMES = {
     r"ALE/(\w+)-v5": {"repeat_action_probability": 0.25, "noop_max": 1, "use_fire_reset": False},
@@ -113,6 +109,7 @@ def describe(
         own_frames=config["stack_num"] if family == "atari" else 1,
         max_episode_steps=max_episode_steps,
         mask_source=mask_source,
+        steps_quickly=package.startswith(QUICK_SUITES),
     )
 
 
@@ -179,7 +176,8 @@ class EnvPoolBatch:
         self._spaces, self._atari, self._mask_in_info = spec.spaces, spec.family == "atari", spec.mask_source == "info"
         self._newest_frame = newest_frame and spec.own_frames > 1
         self._limit = None if self._atari else spec.max_episode_steps
-        self._steps, self._cut = np.full(len(seeds), -1), np.zeros(len(seeds), bool)
+        self._steps = np.full(len(seeds), -1)
+        self._cut: np.ndarray | None = None
         self._result_names: list[str] | None = None
         self.pool = _make_pool(
             spec,
@@ -196,8 +194,10 @@ class EnvPoolBatch:
     def recv(self) -> TimeStep:
         obs, reward, terminated, truncated, info = self.pool.recv()
         arrays = self._arrays(obs, info)
+        if self._cut is not None:
+            self._restart(np.flatnonzero(self._cut), arrays, reward, terminated, truncated)
         if self._limit:
-            self._apply_limit(arrays, reward, terminated, truncated)
+            self._apply_limit(terminated, truncated)
         done = terminated | truncated
         if not self._atari:
             return TimeStep(arrays, reward, terminated, truncated, ~done, reward, done, None, self._results(info, done))
@@ -205,23 +205,28 @@ class EnvPoolBatch:
         restarted = info["elapsed_step"] == 0 if self._newest_frame else None
         return TimeStep(arrays, reward, terminated, truncated, ~done, info["reward"], game_over, restarted)
 
+    def abandon(self, envs: np.ndarray) -> None:
+        self._cut = envs if self._cut is None else self._cut | envs
+
     def _arrays(self, obs: Any, info: dict[str, Any]) -> tuple[np.ndarray, ...]:
         if self._mask_in_info:
             mask = mask_in(info)
             obs = {"observation": obs, MASK_KEY: _taxi_masks()[obs] if mask is None else mask}
         return self._spaces.arrays(obs)
 
-    def _apply_limit(
-        self, arrays: tuple[np.ndarray, ...], reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
-    ) -> None:
-        """Edits the step in place. A row that the last step cut is reset, in place of the step that it has taken."""
-        if (rows := np.flatnonzero(self._cut)).size:
-            for array, first in zip(arrays, self._arrays(*self.pool.reset(rows.astype(np.int32))), strict=True):
-                array[rows] = first
-            reward[rows], terminated[rows], truncated[rows] = 0, False, False
+    def _restart(self, rows: np.ndarray, arrays: tuple[np.ndarray, ...], *outcomes: np.ndarray) -> None:
+        """Edits the step in place: the rows are reset, in place of the step that they have taken."""
+        for array, first in zip(arrays, self._arrays(*self.pool.reset(rows.astype(np.int32))), strict=True):
+            array[rows] = first
+        for array in outcomes:
+            array[rows] = 0
+        self._steps[rows], self._cut = -1, None
+
+    def _apply_limit(self, terminated: np.ndarray, truncated: np.ndarray) -> None:
         self._steps += 1
-        self._cut = (self._steps == self._limit) & ~(terminated | truncated)
-        truncated |= self._cut
+        if (cut := (self._steps == self._limit) & ~(terminated | truncated)).any():
+            truncated |= cut
+            self.abandon(cut)
         self._steps[terminated | truncated] = -1
 
     def _results(self, info: dict[str, Any], done: np.ndarray) -> dict[int, dict[str, float]] | None:

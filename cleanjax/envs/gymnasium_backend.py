@@ -53,23 +53,23 @@ def observe(spec: EnvSpec, obs: Any, info: Mapping[str, Any], from_method: Any) 
 
 class GymnasiumStepper:
     def __init__(self, env: gymnasium.Env, spec: EnvSpec) -> None:
-        self.env, self._spec, self._over, self._steps = env, spec, False, 0
+        self.env, self._spec, self.over, self._steps = env, spec, False, 0
         self._mask_owner = mask_owner(env) if spec.mask_source == "method" else None
 
     def reset(self, seed: int | None = None) -> list[AgentStep]:
-        self._over, self._steps = False, 0
+        self.over, self._steps = False, 0
         return [AgentStep(self._observe(*checked_reset(self.env, seed)))]
 
     def step(self, actions: Sequence[Any]) -> list[AgentStep]:
-        if self._over:
+        if self.over:
             return self.reset()
         obs, reward, terminated, truncated, info = checked_step(self.env, actions[0])
         reward, terminated, truncated = checked_outcome(reward, terminated, truncated)
         self._steps += 1
         truncated = truncated or self._steps == self._spec.max_episode_steps
-        over = self._over = terminated or truncated
+        over = self.over = terminated or truncated
         return [AgentStep(self._observe(obs, info), reward, terminated, truncated, not over, info if over else None)]
 
     def _observe(self, obs: Any, info: Mapping[str, Any]) -> list[Any]:
-        asks = self._mask_owner is not None and not self._over
+        asks = self._mask_owner is not None and not self.over
         return observe(self._spec, obs, info, masks_of(self._mask_owner) if asks else None)

@@ -66,6 +66,10 @@ class InThreadBatch:
     def recv(self) -> TimeStep:
         return _time_step(self._spec, self._rows)
 
+    def abandon(self, envs: np.ndarray) -> None:
+        for index in np.flatnonzero(envs):
+            self._steppers[index].over = True
+
     def ask(self, question: Callable[[Any], T]) -> T:
         """Calls `question` on the first environment."""
         with self._turn as turn:

@@ -56,17 +56,17 @@ class PettingZooStepper:
     """One row for each possible agent. An agent that is out of the game waits, not live, for the rest."""
 
     def __init__(self, env: Any, spec: EnvSpec) -> None:
-        self.env, self._spec, self._steps = env, spec, 0
+        self.env, self._spec, self.over, self._steps = env, spec, False, 0
         self._blank = [np.zeros(part.shape, part.dtype) for part in spec.spaces.observation]
         self._mask_owner = mask_owner(env) if spec.mask_source == "method" else None
 
     def reset(self, seed: int | None = None) -> list[AgentStep]:
-        self._steps = 0
+        self.over, self._steps = False, 0
         obs, infos = checked_reset(self.env, seed)
         return self._rows(obs, {}, {}, {}, infos)
 
     def step(self, actions: Sequence[Any]) -> list[AgentStep]:
-        if not self.env.agents or self._steps == self._spec.max_episode_steps:
+        if self.over or not self.env.agents or self._steps == self._spec.max_episode_steps:
             return self.reset()
         self._steps += 1
         by_agent = dict(zip(self.env.possible_agents, actions, strict=True))

@@ -67,7 +67,7 @@ def _dismiss(guard: int) -> None:
 
 
 def _serve(connection: Connection) -> None:
-    """Answers each message: first the description, then actions or a question. None asks it to close."""
+    """Answers each message: first the description, then actions or a call on its batch. None asks it to close."""
     batch = None
     try:
         while (message := connection.recv()) is not None:
@@ -76,7 +76,7 @@ def _serve(connection: Connection) -> None:
                     batch = _open(*message)
                 elif not callable(message):
                     batch.send(message)
-                answer = batch.ask(message) if callable(message) else batch.recv()
+                answer = message(batch) if callable(message) else batch.recv()
             except UsageError as error:
                 answer = UsageError(*error.problems)
             except RunError as error:

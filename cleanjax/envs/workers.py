@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -100,6 +101,7 @@ class WorkerBatch:
     ) -> None:
         shares = np.array_split(seeds, min(workers, len(seeds)))
         self._first_rows = np.cumsum([0, *(len(share) * spec.agents for share in shares[:-1])]).tolist()
+        self._first_envs = [row // spec.agents for row in self._first_rows]
         self._workers: list[Worker] = []
         self._answer: TimeStep | None = None
         description = pickled(spec, spec.env_id)
@@ -124,6 +126,11 @@ class WorkerBatch:
             self._answer = self._gather()
         return self._answer
 
+    def abandon(self, envs: np.ndarray) -> None:
+        for worker, share in zip(self._workers, np.split(envs, self._first_envs[1:]), strict=True):
+            worker.send(methodcaller("abandon", share))
+            worker.recv()
+
     def _gather(self) -> TimeStep:
         obs, *arrays, _, infos = zip(*(worker.recv() for worker in self._workers), strict=True)
         info = {
@@ -137,7 +144,7 @@ class WorkerBatch:
     def ask(self, question: Callable[[Any], T]) -> T:
         """Calls `question` on the first environment, after the step that is under way."""
         self.recv()
-        self._workers[0].send(question)
+        self._workers[0].send(methodcaller("ask", question))
         return self._workers[0].recv()
 
     def close(self) -> None:

@@ -136,7 +136,7 @@ class Encoder(nn.Module):
         x = jnp.concatenate([x.reshape(x.shape[0], math.prod(x.shape[1:])) for x in inputs.values()], -1, dtype)
         for size in settings.hiddens:
             x = nn.Dense(size, dtype=dtype, kernel_init=INITIALISERS[settings.weight_init])(x)
-            x = ACTIVATIONS[settings.activation](x)
+            x = ACTIVATIONS[settings.activation](nn.LayerNorm(dtype=dtype)(x) if settings.layer_norm else x)
         return x.astype(jnp.float32)
 
     @nn.nowrap

@@ -20,6 +20,8 @@ class NetworkSettings:
     """The sizes of the dense layers that end the encoder."""
     activation: Literal["relu", "elu", "tanh", "silu", "gelu"] = "tanh"
     """The encoder's activation."""
+    layer_norm: bool = False
+    """Normalise each dense layer of the encoder before its activation."""
     weight_init: Literal["orthogonal", "lecun", "xavier", "he"] = "orthogonal"
     """How the hidden layers' weights start."""
     separate_critic: bool = False

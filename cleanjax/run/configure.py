@@ -19,7 +19,7 @@ from cleanjax.networks.agent import Agent
 from cleanjax.networks.settings import is_under
 from cleanjax.rl.spaces import Spaces
 from cleanjax.run.request import Request, Script
-from cleanjax.storage.folder import read_config
+from cleanjax.storage.folder import CONFIG, read_config
 
 S = TypeVar("S", bound=Settings)
 
@@ -99,6 +99,15 @@ def resolve_early(script: Script, request: Request, family: str | None = None) -
         if "://" in folder:
             raise UsageError(f"CLEANJAX_RUN_DIR must be a local folder, not the URL {folder}")
         args = replace(args, run_dir=Path(folder))
+    if (
+        args.allow_changed_code
+        and args.run_dir
+        and not args.smoke_test
+        and (args.run_dir.expanduser() / CONFIG).exists()
+    ):
+        stored = read_config(args.run_dir.expanduser())["settings"]
+        kept = defaults.layered(script.args_class, script.defaults, family, request.settings, stored)
+        return replace(kept, run_dir=args.run_dir)
     return args
 
 
@@ -117,6 +126,8 @@ def resolve(script: Script, request: Request) -> tuple[Settings, EnvSpec | None,
         problems += error.problems
     if env is not None:
         args = _with_actors_view(replace(args, env_id=env.env_id), env, request)
+        if env.steps_quickly and args.env_workers is None and "env_workers" not in request.settings:
+            args = replace(args, env_workers=1)
         problems += checks.environment_problems(args, env, script.encoder is not None)
     if script.core is not None and request.settings.get("recurrent", "core") == "core":
         args = replace(args, recurrent="core")

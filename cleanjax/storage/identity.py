@@ -24,8 +24,8 @@ RUNS = Path("runs")
 BUDGET = ("total_timesteps", "train_for_seconds", "target_return")
 # With the parameters, these decide what a policy does and what its optimiser's state means.
 INHERITED = (
-    *("network", "channels", "hiddens", "activation", "separate_critic", "actor_obs", "frame_stack"),
-    *("recurrent", "recurrent_size", "recurrent_layers", "state_dependent_std", "initial_std"),
+    *("network", "channels", "hiddens", "activation", "layer_norm", "separate_critic", "actor_obs"),
+    *("frame_stack", "recurrent", "recurrent_size", "recurrent_layers", "state_dependent_std", "initial_std"),
     *("normalize_obs", "obs_clip", "normalize_reward", "normalize_value", "optimizer"),
 )
 

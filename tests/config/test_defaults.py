@@ -52,7 +52,7 @@ def test_a_scripts_flags_keep_their_ranges_and_may_have_any_type():
 def test_a_preset_can_be_a_file_as_an_editor_saves_it(here):
     text = """env-id = "CartPole-v1"\r\ntotal_timesteps = 2e5\r\nhiddens = [8, 8]\r\nlearning_rate = 0.5\r\n\
 gamma = 0.5\r
-[env_kwargs]\r\nmax_episode_steps = 9\r\n[families.classic]\r\nnum_envs = 2\r\n[families.atari]\r\nnum_envs = 4\r\n"""
+[env_kwargs]\r\nmax_episode_steps = 9\r\n[families.discrete]\r\nnum_envs = 2\r\n[families.atari]\r\nnum_envs = 4\r\n"""
     (here / "Mes réglages.toml").write_text(text, encoding="utf-8-sig", newline="")
     args = planned("ppo", "--preset 'Mes réglages.toml' --gamma 0.9", Copied).args
     assert (args.env_id, args.total_timesteps, args.hiddens, args.num_envs) == ("CartPole-v1", 200_000, (8, 8), 2)

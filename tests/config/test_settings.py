@@ -138,7 +138,7 @@ def test_flags_override_the_preset_and_environment_settings_add_up():
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_default_is_a_flag_and_every_preset_is_valid_and_cited(algorithm):
-    tasks = {"atari": "Pong-v5", "mujoco": "Hopper-v4", "classic": "CartPole-v1"}
+    tasks = {"atari": "Pong-v5", "continuous": "Hopper-v4", "discrete": "CartPole-v1"}
     flags = script(algorithm).Args.__dataclass_fields__.keys()
     for family in {*presets.read("families")["families"], *presets.read(algorithm)["families"]}:
         names = {name for layer in presets.family_layers(algorithm, family) for name in layer}

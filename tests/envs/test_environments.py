@@ -42,7 +42,7 @@ def test_spaces_train_and_load(algorithm, sees, does, flags):
 @pytest.mark.parametrize(
     ("algorithm", "env_id", "family"),
     [
-        ("ppo", "Hopper-v4", "mujoco"),
+        ("ppo", "Hopper-v4", "continuous"),
         ("impala", "MiniGrid-MemoryS7-v0", "minigrid"),
         ("impala", "minigrid:MiniGrid-Empty-5x5-v0", "minigrid"),
         ("impala", "VizdoomBasic-v1", "vizdoom"),
@@ -70,9 +70,8 @@ def test_vizdoom_pays_the_scenarios_own_reward():
     ],
 )
 def test_returns_are_raw_and_leave_out_the_reset_step(flags):
-    run = train(
-        "impala", f"{flags} --num-envs 2 --num-steps 4 --total-timesteps 72 --log-frequency 1 --reward-clip 0.5"
-    )
+    sizes = "--num-envs 2 --num-steps 4 --total-timesteps 72"
+    run = train("impala", f"{flags} {sizes} --log-frequency 1 --reward-clip 0.5 --no-stagger")
     assert all("charts/avg_episodic_return" not in point for point in run.points[:2])
     assert run.summary["episodes"] == 6
     assert {abs(point["charts/avg_episodic_return"]) for point in run.points[2:]} == {10}

@@ -52,7 +52,7 @@ ending.write_outputs = late
 def test_different_settings_are_refused_before_training(here):
     first, second = pair("ppo", TINY, second="--gamma 0.9")
     assert "process 1 has other settings or code" in first.expect(2)
-    assert "--gamma is 0.99 there and 0.9 here" in second.expect(2)
+    assert "--gamma is 0.995 there and 0.9 here" in second.expect(2)
     assert not list(here.iterdir())
 
 

@@ -13,7 +13,7 @@ def test_the_folder_holds_the_documented_records():
     assert {"charts/SPS", "stats/rollout_queue_get_time", "stats/params_queue_get_time"} <= run.points[-1].keys()
     expected = {"status": "completed", "global_step": 640, "updates": 10}
     assert (expected | {"episodic_return": run.points[-1]["charts/avg_episodic_return"]}).items() <= run.summary.items()
-    assert run.config["settings"]["gamma"] == 0.99
+    assert run.config["settings"]["gamma"] == 0.995
     assert {"jax", "envpool"} <= run.config["versions"].keys()
     assert [path.name for path in run.checkpoints] == ["10"]
 

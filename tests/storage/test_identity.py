@@ -93,7 +93,7 @@ def test_another_encoder_or_an_extended_source_makes_a_new_run():
 def test_init_from_refuses_a_network_that_computes_something_else(capsys):
     train("ppo", SHORT)
     assert exit_status(train, "ppo", f"{SHORT} --init-from run --activation relu", "other") == 2
-    assert "--activation is tanh there and relu here" in capsys.readouterr().err
+    assert "--activation is elu there and relu here" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,8 @@ def test_a_released_run_opens_and_goes_on_by_its_name_alone(stored):
 def test_a_released_runs_own_command_still_extends_it(name):
     run = Folder(shutil.copytree(TESTS / "stored_runs" / name, "run"))
     expected, done = json.loads((run.path / "expected.json").read_text()), run.summary
-    train(
-        expected["algorithm"], f"{expected['flags']} --allow-changed-code --total-timesteps {2 * done['global_step']}"
-    )
-    assert run.column("update") == list(range(1, 2 * done["updates"] + 1))
+    flags = f"{expected['flags']} --allow-changed-code"
+    for times in (2, 3):
+        train(expected["algorithm"], f"{flags} --total-timesteps {times * done['global_step']}")
+        assert run.column("update") == list(range(1, times * done["updates"] + 1))
+    assert exit_status(train, expected["algorithm"], f"{flags} --gamma 0.5") == 2

@@ -116,7 +116,7 @@ def test_a_finished_run_is_left_alone_extended_or_refused(capsys):
     assert exit_status(train, "ppo", f"{TEN_UPDATES} --gamma 0.9") == 2
     errors = capsys.readouterr().err
     assert "for a new, shorter run give another --run-dir" in errors
-    assert "--gamma is 0.99 there and 0.9 here" in errors
+    assert "--gamma is 0.995 there and 0.9 here" in errors
     assert run.summary == summary
 
     assert train("ppo", f"{TEN_UPDATES} --total-timesteps 1280").summary["updates"] == 20
@@ -124,8 +124,9 @@ def test_a_finished_run_is_left_alone_extended_or_refused(capsys):
 
 
 def test_init_from_takes_the_policy_and_moments_but_no_counter_or_coefficient(capsys):
-    source = train("appo", f"{TEN_UPDATES} --adaptive-lr-kl 0.01")
-    started = train("appo", f"{TINY} --init-from run --total-timesteps 64 --sampler-only --kl-coef 3", "new")
+    source = train("appo", f"{TEN_UPDATES} --adaptive-lr-kl 0.01 --target-update-period 2")
+    flags = "--init-from run --total-timesteps 64 --sampler-only --kl-coef 3 --target-update-period 2"
+    started = train("appo", f"{TINY} {flags}", "new")
     arrays, theirs = started.arrays, source.arrays
     for name in [name for name in theirs if name.startswith(("policy", "extras.optimizer"))]:
         np.testing.assert_array_equal(arrays[name], theirs[name])

@@ -41,6 +41,9 @@ class SteppedBatch:
         obs = tuple(map(np.asarray, self._worlds.obs))
         return TimeStep(obs, reward, terminated, truncated, ~ended, reward, ended, info=info)
 
+    def abandon(self, envs: np.ndarray) -> None:
+        self._worlds = self._worlds.abandoned(envs)
+
     def picture(self) -> np.ndarray:
         """Of the first environment."""
         state, obs = jax.tree.map(lambda x: np.asarray(x)[0], self._worlds[:2])

@@ -32,6 +32,9 @@ class Worlds(NamedTuple):
     live: Array
     """False once the episode has ended."""
 
+    def abandoned(self, envs: np.ndarray) -> "Worlds":
+        return self._replace(live=self.live & ~envs)
+
 
 class Answer(NamedTuple):
     reward: Array
