@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import ALGORITHMS, train
+from support import ALGORITHMS, ROOT, Process, train
 
 import cleanjax
 
@@ -117,3 +117,11 @@ def test_the_explained_variance_rises_as_the_critic_learns():
 def test_cartpole_is_solved_with_the_defaults(algorithm, seed):
     run = train(algorithm, f"--env-id CartPole-v1 --seed {seed} --target-return 475")
     assert run.summary["status"] == "target_reached"
+
+
+@pytest.mark.learning
+def test_the_short_suite_is_learned_and_would_fail_without_learning():
+    short = [ROOT / "benchmark" / "learning.py", "--set", "short", "--seeds", "1", "--no-report"]
+    assert "3 of 3 bars are reached" in Process(*short).expect(0, timeout=900)
+    idle = Process(*short, "--tasks", "Pendulum-v1", "--flags=--learning-rate 0 --total-timesteps 2k")
+    assert "0 of 1 bars are reached" in idle.expect(1)
