@@ -67,6 +67,9 @@ def test_a_loss_with_random_keys_is_the_same_in_every_layout(recurrent):
     one = main(f"{FIVE_UPDATES} {recurrent}")
     split = main(f"{FIVE_UPDATES} {recurrent} --learner-device-ids 1 2 --gradient-accumulation-steps 2", "split")
     assert largest_difference(one, split) < 1e-4
+    if not recurrent:
+        # A KL to check makes each pass a call of its own.
+        assert largest_difference(one, main(f"{FIVE_UPDATES} --target-kl 1e9", "pass-by-pass")) < 1e-4
     assert len(set(one.column("losses/noise"))) == 5
     assert np.mean(one.column("losses/square")) == pytest.approx(1, abs=0.15)
 
