@@ -51,7 +51,8 @@ ON_DEVICE = {
 HEAVY_ON_DEVICE = {"craftax": "craftax::Craftax-Classic-Symbolic-v1", "playground": "playground::CartpoleBalance"}
 LIKE_THE_JAX_PEERS = (
     "--network mlp --hiddens 64 64 --separate-critic --optimizer adam --ent-coef 0.01 "
-    "--no-normalize-obs --no-normalize-value"
+    "--no-normalize-obs --no-normalize-value --no-layer-norm --no-stagger --adaptive-lr-kl None "
+    "--gamma 0.99"
 )
 # Where PureJaxRL ends after 10M steps with D's settings, on one seed.
 MINATAR_SCORES = {"Breakout": 56, "Asterix": 8.9, "Freeway": 60, "SpaceInvaders": 167}

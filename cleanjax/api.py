@@ -45,12 +45,12 @@ def train(
 
     env: An id, a `module:name`, a function or class that makes an environment, or an instance to copy.
     algorithm: "ppo" (the default), "impala", "appo", or the `main` of your own script.
-    callback: Is called with an `Update` after each one. Returning False ends the run, with the status "stopped".
+    callback: Is called after each update, with an `Update`. Returning False ends the run, with the status "stopped".
     eval_env: The environment that `eval_every` scores on, if it is not `env`.
     encoder: A Flax module in place of the built-in encoder.
     core: A Flax cell, such as `nn.GRUCell(64)`, in place of the built-in recurrent core.
 
-    The other keywords are the command's flags. Their defaults depend on the environment:
+    The other keywords are the training flags, with underscores. Their defaults depend on the environment.
     """
     if isinstance(env, str):
         env, settings = None, settings | {"env_id": env}
@@ -91,10 +91,12 @@ def evaluate(
 
     policy: A trained policy, or a run's folder.
     env: As for `train`; None is the id that the policy was trained on.
-    greedy: Take the most likely actions, and not sampled ones.
+    episodes: The number of episodes to play.
+    greedy: Take the most likely actions instead of sampled ones.
+    seed: The random seed of the episodes.
     env_kwargs: Changes to the environment's settings.
-    num_envs: How many episodes are played side by side.
-    max_steps: Cut a longer episode. For one without a time limit, None is 10,000 or 20 times training's longest.
+    num_envs: The number of episodes that are played in parallel.
+    max_steps: Truncate episodes at this length. Without a time limit, None is 10,000 or 20 times training's longest.
     """
     limits = {"episodes": (episodes, 1), "num_envs": (num_envs, 1), "seed": (seed, 0), "max_steps": (max_steps, 1)}
     wrong = {name: pair for name, pair in limits.items() if pair[0] is not None and not _is_whole(*pair)}

@@ -49,43 +49,48 @@ class Args(Settings):
     """APPO."""
 
     update_epochs: Count = by_family(2)
-    """The passes over each rollout. Each starts from new value targets."""
+    """The number of epochs, or passes, over each rollout. Each one starts from new value targets."""
     vtrace: bool = True
-    """Take advantages from V-trace, and not from GAE."""
+    """Estimate advantages with V-trace instead of GAE."""
     gae_lambda: Fraction = by_family(0.95)
     """The lambda of V-trace or GAE."""
     target_update_period: Index = by_family(2)
-    """The updates between refreshes of the target network; 0 keeps none."""
+    """The number of updates between refreshes of the target network. With 0 there is no such network."""
     norm_adv: bool = by_family(True)
     """Standardise the advantages of each minibatch."""
     clip_coef: Positive = by_family(0.3)
-    """How far the probability ratio may move from 1."""
+    """The clip range: how far the probability ratio may move from 1."""
     value_clip: Positive | None = None
-    """How far the value may move within a pass."""
+    """Clip the change of the value within an epoch to this, in the units that the critic learns in."""
+    center_values: bool = by_family(False)
+    """With --normalize-value, solve for the critic's constant term and let its network learn only the rest."""
     kl_penalty: bool = False
-    """Add the KL from the target policy to the loss, with a coefficient that adapts."""
+    """Add the KL divergence from the target policy to the loss, with an adaptive coefficient."""
     kl_coef: Weight = 1.0
-    """The penalty's starting coefficient."""
+    """The initial coefficient of that penalty."""
     kl_target: Positive = 0.01
-    """The KL that the penalty's coefficient aims for."""
+    """The KL divergence that the penalty's coefficient is adapted to reach."""
 
 
 def make_targets(
     args: Args, policy: Policy, rollout: Rollout, target: Replay, current: Replay
 ) -> tuple[Policy, Arrays]:
     """What stays fixed during a pass: from the target's policy and the current critic. `[T + 1, B]`."""
+    value = current.value
+    if args.center_values:
+        policy, value = policy.center_values(rollout, value, args.gamma)
     if args.vtrace:
-        estimate = returns.vtrace(rollout, current.value, target.log_prob, gamma=args.gamma, trace=args.gae_lambda)
+        estimate = returns.vtrace(rollout, value, target.log_prob, gamma=args.gamma, trace=args.gae_lambda)
         # V-trace's advantage already holds the importance weight.
         weight = jnp.ones_like(target.log_prob)
     else:
-        estimate = returns.gae(rollout, current.value, gamma=args.gamma, gae_lambda=args.gae_lambda)
+        estimate = returns.gae(rollout, value, gamma=args.gamma, gae_lambda=args.gae_lambda)
         weight = losses.behaviour_weight(anchor_log_prob=target.log_prob, behaviour_log_prob=rollout.log_prob)
     policy = policy.track_values(estimate.value_target, rollout.valid)
     return policy, {
         "advantage": estimate.advantage / policy.value_unit,
         "value_target": estimate.value_target,
-        "start_value": current.value,
+        "start_value": value,
         "weight": weight,
         "target_dist": target.dist,
         "anchor_log_prob": jnp.maximum(target.log_prob, rollout.log_prob - jnp.log(2.0)),

@@ -40,7 +40,7 @@ class Args(Settings):
     """IMPALA."""
 
     vtrace_lambda: Fraction = by_family(1.0)
-    """Shortens V-trace's traces, as GAE's lambda does."""
+    """V-trace's lambda, which trades variance for bias as GAE's does."""
 
     @property
     def learns_whole_rollouts(self) -> bool:

@@ -47,27 +47,32 @@ class Args(Settings):
     """Asynchronous PPO."""
 
     update_epochs: Count = by_family(4)
-    """The passes over each rollout."""
+    """The number of epochs, or passes, over each rollout."""
     gae_lambda: Fraction = 0.95
     """The lambda of generalised advantage estimation."""
     norm_adv: bool = by_family(True)
     """Standardise the advantages of each minibatch."""
     clip_coef: Positive = by_family(0.2)
-    """How far the probability ratio may move from 1."""
+    """The clip range: how far the probability ratio may move from 1."""
     value_clip: Positive | None = None
-    """How far the value may move within an update."""
+    """Clip the change of the value within an update to this, in the units that the critic learns in."""
+    center_values: bool = by_family(False)
+    """With --normalize-value, solve for the critic's constant term and let its network learn only the rest."""
     target_kl: Positive | None = None
-    """Skip the remaining passes once the policy has moved by a KL divergence above this."""
+    """Skip an update's remaining epochs once it has changed the policy by more than this KL divergence."""
 
 
 def make_targets(args: Args, policy: Policy, rollout: Rollout, start: Replay) -> tuple[Policy, Arrays]:
     """What stays fixed during an update. All arrays are `[T + 1, B]`."""
-    advantage, value_target = returns.gae(rollout, start.value, gamma=args.gamma, gae_lambda=args.gae_lambda)
+    value = start.value
+    if args.center_values:
+        policy, value = policy.center_values(rollout, value, args.gamma)
+    advantage, value_target = returns.gae(rollout, value, gamma=args.gamma, gae_lambda=args.gae_lambda)
     policy = policy.track_values(value_target, rollout.valid)
     return policy, {
         "advantage": advantage / policy.value_unit,
         "value_target": value_target,
-        "start_value": start.value,
+        "start_value": value,
         "start_log_prob": start.log_prob,
         "weight": losses.behaviour_weight(anchor_log_prob=start.log_prob, behaviour_log_prob=rollout.log_prob),
     }

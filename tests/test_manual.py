@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -47,6 +48,11 @@ def test_every_flag_that_is_named_exists(page):
     known = {name for algorithm in ALGORITHMS for name in script(algorithm).Args.__dataclass_fields__}
     named = re.findall(r"`--(?:no-)?([a-z-]+)[` ]", (ROOT / "docs" / f"{page}.md").read_text())
     assert {name.replace("-", "_") for name in named} - known <= {"help", "checkpoint", "gpus_per_task"}
+
+
+def test_the_reference_is_what_the_code_says():
+    maker = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+    assert maker["PAGE"].read_text() == maker["page"](), "run docs/make_reference.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -32,11 +32,11 @@ class PolicyArgs:
     run_dir: tyro.conf.Positional[Path]
     """The run's folder."""
     checkpoint: str = "latest"
-    """latest, best, or the number of an update."""
+    """Which policy to use: latest, best, or the number of an update."""
     encoder: str | None = None
-    """Your own encoder as module:Name, if this JAX cannot read the run's network.jax."""
+    """Your own encoder, as module:Name. It is needed only if JAX can no longer read the run's network.jax."""
     core: str | None = None
-    """Your own core, likewise."""
+    """Your own recurrent core, as module:Name, for the same case."""
 
     @property
     def own_modules(self) -> dict[str, Any]:
@@ -46,45 +46,45 @@ class PolicyArgs:
 @dataclass(frozen=True)
 class PlayArgs(PolicyArgs):
     greedy: bool = False
-    """Take the most likely action, and not a sampled one as in training."""
+    """Take the most likely action instead of sampling one as in training."""
     seed: Index = 0
-    """Chooses among the seeds that training never uses."""
+    """The random seed. No value gives an episode that training has seen."""
     env_id: str | None = None
-    """Another environment with the same spaces; None is the one that it was trained on."""
+    """Another environment with the same spaces. None is the one that the policy was trained on."""
     env_kwargs: Annotated[dict[str, Any], TABLE_HELP] = field(default_factory=dict)
     """Changes to the environment's settings, as key=value pairs or JSON."""
     follow: bool = False
-    """Beside a live run, take each newest checkpoint until the run ends; on the CPU, at the lowest priority."""
+    """Follow a live run: use each new checkpoint until the run ends, on the CPU and at the lowest priority."""
     wait_seconds: Positive = 600.0
     """How long --follow waits for a run that has not started."""
 
 
 @dataclass(frozen=True)
 class EvalArgs(PlayArgs):
-    """Scores a run's policy on whole episodes."""
+    """Evaluates a run's policy on whole episodes."""
 
     episodes: Count = 100
-    """How many."""
+    """The number of episodes to play."""
     num_envs: Count = 20
-    """How many are played side by side."""
+    """The number of episodes that are played in parallel."""
     max_steps: Count | None = None
-    """Cut a longer episode. For one without a time limit, None is 10,000 or 20 times training's longest."""
+    """Truncate episodes at this length. Without a time limit, None is 10,000 or 20 times training's longest."""
     json: bool = False
-    """Print one JSON object, and not a sentence."""
+    """Print one JSON object instead of a sentence."""
 
 
 @dataclass(frozen=True)
 class RecordArgs(PlayArgs):
-    """Films a run's policy."""
+    """Records a video of a run's policy."""
 
     output: Path | None = None
-    """An .mp4 or .gif file; None is videos/update-N.mp4 in the run's folder."""
+    """The .mp4 or .gif file to write. None is videos/update-N.mp4 in the run's folder."""
     episodes: Count | None = None
-    """Stop after this many; one, unless --seconds is given."""
+    """Stop after this many episodes. The default is one, unless --seconds is given."""
     seconds: Positive | None = None
-    """Stop after this much video."""
+    """Stop after this many seconds of video."""
     fps: Positive | None = None
-    """Steps per second of video; None is the environment's real speed."""
+    """The number of steps in each second of video. None is the environment's real speed."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class ExportArgs(PolicyArgs):
     """Writes a run's policy, with its normalisers, as one file that runs without cleanjax."""
 
     output: Path | None = None
-    """A .jax or .onnx file; None is policy.jax in the run's folder."""
+    """The .jax or .onnx file to write. None is policy.jax in the run's folder."""
 
 
 A = TypeVar("A", bound=PolicyArgs)

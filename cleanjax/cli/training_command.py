@@ -23,8 +23,10 @@ def as_command(script: Script, argv: Sequence[str] | None) -> Iterator[Request]:
         if set(HELP) & set(words):
             from cleanjax.cli.help import show_help
 
-            args, listed = resolve(script, request)[0], ", ".join(presets.named(script.defaults))
-            show_help(args, f"{type(args).__doc__}\n\nThe defaults shown are for {args.env_id}. Presets: {listed}.")
+            args, env, _ = resolve(script, request)
+            suited = ", ".join(presets.suited(script.defaults, env.family if env else None))
+            listed = f" Its presets are: {suited}." if suited else ""
+            show_help(args, f"{type(args).__doc__}\n\nThe defaults shown are for {args.env_id}.{listed}")
         if request.settings.get("dry_run"):
             layout = check_only(script, request)
             print(f"The settings are sound: rollouts of {layout.columns} x {layout.args.num_steps} steps.")

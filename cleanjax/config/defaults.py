@@ -1,7 +1,7 @@
 """The one place where defaults are layered: the family's, the script's own, the preset's, and what was given."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, get_type_hints
 
 from cleanjax import presets
@@ -23,21 +23,21 @@ LEAVE_THE_MACHINE = frozenset({"track", "wandb_project_name", "upload_model", "h
 def layered(
     args_class: type[S],
     algorithm: str,
-    family: str | None,
+    families: Sequence[str],
     given: Mapping[str, Any],
     begun_with: Mapping[str, Any] | None = None,
 ) -> S:
-    """Without a family, the settings as far as they are known before the environment is.
+    """Without `families`, the settings as far as they are known before the environment is.
 
     The settings that a run has `begun_with` take the place of the family's, which a release may have changed.
     """
-    own, beneath = script_defaults(args_class), presets.family_layers(algorithm, family)
+    own, beneath = script_defaults(args_class), presets.family_layers(algorithm, families)
     if begun_with is not None:
         beneath = [{name: value for name, value in layer.items() if name in OPERATIONAL} for layer in beneath]
         beneath.append({name: begun_with[name] for name in begun_with.keys() - (OPERATIONAL - {"total_timesteps"})})
     layers = [*(_known(args_class, layer) for layer in beneath), own]
     if preset := given.get("preset", own.get("preset")):
-        read = _from_file if presets.is_file(preset) else _known
+        read, family = _from_file if presets.is_file(preset) else _known, families[-1] if families else None
         layers += [read(args_class, layer) for layer in presets.preset_layers(algorithm, preset, family)]
     return _merged(args_class, *layers, given)
 

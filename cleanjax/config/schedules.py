@@ -1,4 +1,4 @@
-"""The learning rate and the entropy coefficient, update by update."""
+"""The learning rates and the entropy coefficient, update by update."""
 
 from cleanjax.config.settings import Settings
 
@@ -7,11 +7,15 @@ def scheduled(args: Settings, updates_done: int, batch_size: int) -> dict[str, f
     step = args.schedule_start + updates_done * batch_size
     length = args.schedule_length or args.schedule_start + args.total_timesteps // batch_size * batch_size
     update = step // batch_size + 1
-    remaining = 1 - step / length if args.anneal_lr else 1.0
-    return {
-        "learning_rate": _stepwise(args.learning_rate, args.lr_schedule, update) * remaining,
-        "ent_coef": _stepwise(args.ent_coef, args.ent_schedule, update),
+    remaining = 1 - step / length
+    rates = {
+        "learning_rate": _stepwise(args.learning_rate, args.lr_schedule, update),
+        "critic_learning_rate": args.critic_learning_rate,
+        "std_learning_rate": args.std_learning_rate,
     }
+    coefs = {name: rate * (remaining if args.anneal_lr else 1) for name, rate in rates.items() if rate is not None}
+    ent_coef = _stepwise(args.ent_coef, args.ent_schedule, update)
+    return coefs | {"ent_coef": ent_coef * (remaining if args.anneal_ent_coef else 1)}
 
 
 def _stepwise(start: float, changes: dict[int, float], update: int) -> float:

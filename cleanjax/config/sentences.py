@@ -21,5 +21,5 @@ def _in_file(path: Path) -> dict[str, dict[str, str]]:
         for pair in pairwise(node.body) if isinstance(node, ast.ClassDef) else ():
             match node, pair:
                 case ast.ClassDef(owner), (ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(sentence)))):
-                    classes.setdefault(owner, {})[name] = sentence
+                    classes.setdefault(owner, {})[name] = " ".join(sentence.split())
     return classes

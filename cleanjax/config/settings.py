@@ -18,25 +18,27 @@ class TaskSettings:
     """Task"""
 
     env_id: str = "Breakout-v5"
-    """An EnvPool or Gymnasium id; module:name for your own class or factory; or suite::name for one in JAX."""
+    """The environment: an EnvPool or Gymnasium id, module:name for your own class or function, or suite::name for
+    one that is written in JAX."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
-    """Settings for the environment, as key=value pairs or JSON. They join those of the preset."""
+    """Arguments for the environment, as key=value pairs or JSON. They are added to those of the preset."""
     max_episode_steps: Count | None = None
-    """Cut episodes at this length; None is the environment's own limit, if it has one."""
+    """Truncate episodes after this many steps. None keeps the environment's own time limit, if it has one."""
     seed: Index = 1
-    """With --num-envs, this defines the experiment."""
+    """The random seed. The same seed and --num-envs give the same experiment on any devices."""
     num_envs: Count = 16
-    """The number of environments on all hosts together."""
+    """The number of parallel environments, on all hosts together."""
     num_steps: Count = 32
-    """The steps of each environment in one rollout."""
+    """The number of steps that each environment takes in one rollout."""
     concurrency: bool = True
-    """Collect the next rollout while learning from this one, with a lag of exactly one update."""
+    """Collect the next rollout while learning from this one. The policy lag is then exactly one update."""
     stagger: bool = False
-    """Cut each environment's second episode at another point, so that episodes of one length do not stay in step."""
+    """Cut one early episode short at a different point in each environment, so that episodes of a fixed length do
+    not all run in step."""
     sampler_only: bool = False
-    """Time acting alone: learn nothing, in a fresh folder."""
+    """Measure the speed of acting alone. The run learns nothing, and gets a new folder."""
     init_from: Path | None = None
-    """Start from the policy and the optimiser's state in this run folder."""
+    """Start from the policy and the optimiser state of the run in this folder."""
 
 
 @dataclass(frozen=True)
@@ -44,41 +46,50 @@ class LearningSettings:
     """Learning"""
 
     gamma: Fraction = 0.99
-    """The discount."""
+    """The discount factor."""
     num_minibatches: Count = 4
-    """The gradient steps in one pass over a rollout."""
+    """The number of minibatches, and so of gradient steps, in each epoch."""
     learning_rate: Weight = 2.5e-4
-    """The optimiser's starting rate."""
+    """The learning rate at the start of the run."""
+    critic_learning_rate: Weight | None = None
+    """A separate learning rate for the critic, which --adaptive-lr-kl leaves alone. With None, the critic learns at
+    the actor's rate."""
+    std_learning_rate: Weight | None = None
+    """A separate learning rate for the standard deviation of continuous actions, which --adaptive-lr-kl leaves
+    alone. With None, it learns at the actor's rate."""
     anneal_lr: bool = True
-    """Lower the rate linearly to zero over the run."""
+    """Lower the learning rates linearly to zero over the run."""
     lr_schedule: dict[Count, Weight] = field(default_factory=dict)
-    """New rates from given updates on, as in 20000=5e-4 60000=1e-4."""
+    """Change --learning-rate at the given updates, as in 20000=5e-4 60000=1e-4."""
     adaptive_lr_kl: Positive | None = None
-    """Steer the rate so that each update moves the policy by about this KL divergence."""
+    """Raise or lower the learning rate so that each update changes the policy by about this KL divergence."""
     optimizer: Literal["adam", "rmsprop", "muon"] = "adam"
-    """Muon takes the hidden layers and leaves the rest to Adam."""
+    """The optimiser. Muon trains the hidden layers' weights, and leaves the other parameters to Adam."""
     adam_betas: tuple[Decay, Decay] = (0.9, 0.999)
-    """Adam's decay rates; the first is also Muon's momentum."""
+    """Adam's two decay rates. The first is also Muon's momentum."""
     adam_eps: Positive = 1e-5
     """Adam's epsilon."""
     rmsprop_decay: Decay = 0.99
     """RMSProp's decay rate."""
     rmsprop_eps: Positive = 0.01
-    """RMSProp's epsilon, outside the root."""
+    """RMSProp's epsilon, which is added outside the square root."""
     max_grad_norm: Weight = 0.5
-    """The bound on the gradient's norm; 0 is none."""
+    """Clip the gradient to this norm. A value of 0 turns clipping off."""
     vf_coef: Weight = 0.5
     """The weight of the value loss, which is half the squared error."""
     ent_coef: Weight = 0.01
-    """The weight of the exploration loss."""
+    """The weight of the entropy bonus, or of the penalty that --exploration chooses."""
+    anneal_ent_coef: bool = False
+    """Lower that weight linearly to zero over the run."""
     ent_schedule: dict[Count, Weight] = field(default_factory=dict)
-    """New values of --ent-coef from given updates on."""
+    """Change --ent-coef at the given updates, as in 40000=0.005."""
     exploration: Literal["entropy", "symmetric_kl"] = "entropy"
-    """Reward entropy, or penalise the symmetric KL to the uniform policy."""
+    """How exploration is encouraged: by a bonus for entropy, or by a penalty on the symmetric KL divergence from the
+    uniform distribution (the standard normal one, for continuous actions)."""
     schedule_start: Index = 0
-    """The step at which this run enters the schedules, when several runs share them."""
+    """The step of the schedules at which this run starts, when several runs continue one another."""
     schedule_length: Count | None = None
-    """The steps over which the rate anneals; None is the run's own."""
+    """The number of steps over which the learning rates and --ent-coef anneal. None is the length of the run."""
 
 
 @dataclass(frozen=True)
@@ -86,15 +97,17 @@ class StopSettings:
     """When to stop"""
 
     total_timesteps: Count = 50_000_000
-    """Agent steps in all, as in 5e7, 50_000_000 or 50M. A larger number extends a named run."""
+    """The number of agent steps to train for, as in 5e7, 50_000_000 or 50M. A larger number extends the run in
+    --run-dir."""
     train_for_seconds: Positive | None = None
-    """Stop after this much time, counted over all resumptions."""
+    """Stop after this much training time, including the time before any resumption."""
     target_return: float | None = None
-    """Stop when the mean of 100 recent episodes reaches this, or with --eval-every, an evaluation's mean."""
+    """Stop when the mean return of 100 recent episodes reaches this. With --eval-every, the mean of an evaluation
+    decides."""
     smoke_test: bool = False
-    """Do three tiny updates of the real thing, in a fresh folder."""
+    """Check that everything works with three tiny updates, in a new folder."""
     dry_run: bool = False
-    """Check the settings and the sizes, for --num-processes if it is given, and train nothing."""
+    """Check the settings and train nothing. Give --num-processes to check the sizes for several hosts."""
     stall_timeout: Positive = 300.0
     """Fail if an environment, or another host, does not answer for this many seconds."""
 
@@ -104,13 +117,14 @@ class EvalSettings:
     """Evaluation during training"""
 
     eval_every: Count | None = None
-    """Score the policy every this many steps, and at the end. That score then decides the best and the target."""
+    """Evaluate the policy every this many steps, and at the end. That score then chooses the best policy, and
+    decides whether --target-return is reached."""
     eval_episodes: Count = 10
-    """The episodes of each evaluation."""
+    """The number of episodes in each evaluation."""
     eval_env_kwargs: dict[str, Any] = field(default_factory=dict)
     """Changes to --env-kwargs for the evaluations, such as another split of the data."""
     eval_greedy: bool = False
-    """Evaluate the most likely actions, and not sampled ones."""
+    """Evaluate with the most likely actions instead of sampled ones."""
 
 
 @dataclass(frozen=True)
@@ -118,31 +132,35 @@ class LayoutSettings:
     """Devices and hosts"""
 
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
-    """Insist on this kind of device."""
+    """Refuse to start without this kind of device. With auto, JAX chooses."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the products in an image encoder; auto is bfloat16 where the hardware has it. All else is float32."""
+    """The type in which an image encoder multiplies. With auto, it is bfloat16 where the hardware supports that.
+    Everything else is computed in float32."""
     actor_device_ids: tuple[Index, ...] = (0,)
-    """This process's devices that choose actions."""
+    """The devices of this process that choose actions."""
     learner_device_ids: tuple[Index, ...] = (0,)
-    """This process's devices that learn; they may be actors too."""
+    """The devices of this process that learn. They may be actor devices too."""
     num_actor_threads: Count = 1
-    """Actor threads on each actor device."""
+    """The number of actor threads on each actor device."""
     local_num_envs: Count | None = None
-    """Environments in each actor thread: another way to say --num-envs."""
+    """The number of environments in each actor thread. Give either this or --num-envs."""
     async_batch_size: Count | None = None
-    """Split each thread's environments into pools of this size, which step while another is inferred."""
+    """Split each thread's environments into pools of this size, so that some step while the policy chooses actions
+    for another."""
     env_workers: Index | None = None
-    """For each pool: EnvPool's threads (None: as suits the task), or Gymnasium's processes (None: no process)."""
+    """The number of threads (EnvPool) or processes (Gymnasium and PettingZoo) that step each pool. With None,
+    EnvPool gets as many as suit the task, and the others step in the actor's thread."""
     gradient_accumulation_steps: Count = 1
-    """Cut each minibatch into at least this many chunks. It changes memory and speed, nothing else."""
+    """Split each minibatch into at least this many chunks, to save memory. The result is the same."""
     distributed: bool = False
-    """Join other processes: those of the next three flags, of a SLURM step, or of a TPU pod."""
+    """Train together with other processes: those that the next three flags describe, those of a SLURM step, or those
+    of a TPU pod."""
     coordinator_address: str | None = None
-    """HOST:PORT at which process 0 listens."""
+    """The HOST:PORT at which process 0 listens for the others."""
     num_processes: Count | None = None
-    """How many processes there are."""
+    """The number of processes that train together."""
     process_id: Index | None = None
-    """This process's number, from 0."""
+    """The number of this process, counted from 0."""
 
 
 @dataclass(frozen=True)
@@ -150,23 +168,24 @@ class RecordSettings:
     """Preset, folder and logs"""
 
     preset: str | None = None
-    """A named set of defaults, or a TOML file of your own."""
+    """The name of a built-in set of settings, or the path of your own TOML file."""
     exp_name: str | None = None
-    """The experiment's name; None is the script's."""
+    """The experiment's name in folders and reports. None is the script's name."""
     run_dir: Path | None = None
-    """The run's folder; None is CLEANJAX_RUN_DIR, or else one under runs/."""
+    """The run's folder. With None it is CLEANJAX_RUN_DIR, or else a folder under runs/."""
     resume: Path | None = None
-    """Go on with the run in this folder, with the settings that it has stored."""
+    """Resume the run in this folder, with the settings that are stored there."""
     fresh: bool = False
-    """Start a new run, although an unfinished one has the same settings."""
+    """Start a new run, even if an unfinished one has the same settings."""
     allow_changed_code: bool = False
-    """Resume a run although the script or the package has changed. A named run keeps the defaults it began with."""
+    """Resume a run although the script or the package has changed. A run in --run-dir keeps the defaults that it
+    began with."""
     checkpoint_every_seconds: Positive = 300.0
-    """The time between checkpoints."""
+    """The number of seconds between checkpoints."""
     log_frequency: Count | None = None
-    """The updates between log points; None is 1 at first, and grows to 10."""
+    """Log the metrics every this many updates. With None, that is every update at first and every tenth later."""
     quiet: bool = False
-    """Print no progress. train.log still gets it."""
+    """Print no progress. It is still written to train.log."""
     track: bool = False
     """Also log to Weights & Biases."""
     wandb_project_name: str = "cleanjax"
@@ -174,15 +193,15 @@ class RecordSettings:
     wandb_entity: str | None = None
     """The Weights & Biases team."""
     capture_video: bool = False
-    """Film the final policy into the folder's videos/."""
+    """Record a video of the final policy, in videos/ in the run's folder."""
     save_model: bool = False
-    """Export the final policy as one file, and score it on 10 episodes."""
+    """Export the final policy as one file, and evaluate it on 10 episodes."""
     upload_model: bool = False
     """Upload the final policy, a video and a model card to the Hugging Face Hub."""
     hf_entity: str | None = None
-    """The Hub user or organisation; None is the one who is logged in."""
+    """The user or organisation on the Hub. None is the user who is logged in."""
     hf_public: bool = False
-    """Make a new Hub repository public, and not private."""
+    """Make a new repository on the Hub public instead of private."""
 
 
 @dataclass(frozen=True)
@@ -236,6 +255,7 @@ OPERATIONAL = _names(StopSettings, EvalSettings, LayoutSettings, RecordSettings)
 GIVEN_AS_DATA = frozenset(
     {"seed", "env_id", "env_kwargs", "max_episode_steps", "init_from", "learning_rate", "ent_coef", "anneal_lr"}
     | {"stagger", "lr_schedule", "ent_schedule", "schedule_start", "schedule_length", "adaptive_lr_kl"}
+    | {"anneal_ent_coef", "critic_learning_rate", "std_learning_rate"}
 )
 """The settings that reach a program as its arguments, or not at all."""
 

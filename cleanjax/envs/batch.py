@@ -47,10 +47,19 @@ class EnvSpec:
     on_device: Any = field(default=None, compare=False, repr=False)
     """Its `DeviceEnv`, if it is written in JAX."""
 
+    @property
+    def families(self) -> tuple[str, ...]:
+        """Those whose defaults hold, with its own last."""
+        return (action_family(self.spaces), self.family) if self.family == "device" else (self.family,)
+
     def reading(self) -> list[str]:
         """How each part of the observation and of the action was read, one line each."""
         observed = [observation_line(part, self.mask_source) for part in self.spaces.observation]
         return observed + [action_line(part) for part in self.spaces.action]
+
+
+def action_family(spaces: Spaces) -> str:
+    return "continuous" if spaces.continuous_size else "discrete"
 
 
 class TimeStep(NamedTuple):

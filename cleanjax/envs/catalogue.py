@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from cleanjax.envs import envpool_backend, envpool_loading, inspection, sources, vizdoom_backend
-from cleanjax.envs.batch import EnvBatch, EnvSpec
+from cleanjax.envs.batch import EnvBatch, EnvSpec, action_family
 from cleanjax.envs.env_kwargs import merge_kwargs
 from cleanjax.envs.in_thread import InThreadBatch
 from cleanjax.envs.spaces import LARGE_IMAGE
@@ -56,7 +56,7 @@ def describe(
         return replace(spec, family="pixels")
     if spec.on_device:
         return replace(spec, family="device-grid" if spec.spaces.images else "device")
-    return replace(spec, family=spec.family or ("continuous" if spec.spaces.continuous_size else "discrete"))
+    return replace(spec, family=spec.family or action_family(spec.spaces))
 
 
 def open_envs(spec: EnvSpec, seeds: Sequence[int], workers: int | None = None, newest_frame: bool = False) -> EnvBatch:

@@ -20,7 +20,7 @@ from cleanjax.storage.progress import Progress
 
 
 class TrainedPolicy:
-    """Takes and returns batches, in the environment's own structure. Nothing here changes its statistics."""
+    """A policy with its normalisers. It takes and returns batches, in the environment's own structure."""
 
     def __init__(
         self,
@@ -39,14 +39,14 @@ class TrainedPolicy:
         self._rng = np.random.default_rng(0)
 
     def act(self, obs: Any, deterministic: bool = True) -> Any:
-        """The most likely actions, or sampled ones. A recurrent or frame-stacking policy remembers `obs`."""
+        """Returns the most likely actions, or sampled ones. A recurrent or frame-stacking policy remembers `obs`."""
         action, _, self._carry = self._step(self._read(obs, for_critic=False), deterministic)
         arrays = self.spaces.decode(action)
         parts = self.spaces.action
         return nest(parts, [array.astype(part.dtype) for part, array in zip(parts, arrays, strict=True)])
 
     def value(self, obs: Any) -> np.ndarray:
-        """The expected discounted return, in the environment's units after any clipping. Nothing is remembered."""
+        """Returns the expected discounted return, in the environment's units after any clipping."""
         return self._step(self._read(obs, for_critic=True), deterministic=True)[1]
 
     def reset(self, where: Any = None) -> None:

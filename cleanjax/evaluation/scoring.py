@@ -24,23 +24,35 @@ class Score:
     """What `cleanjax.evaluate` returns, and `cleanjax eval --json` prints."""
 
     env_id: str
+    """The environment that was played."""
     protocol: str
+    """The environment's settings that matter when scores are compared, such as Atari's sticky actions."""
     update: int
+    """The update that the policy is from."""
     global_step: int
+    """The steps that the policy was trained for."""
     episodes: int
+    """The number of episodes."""
     greedy: bool
+    """Whether the actions were the most likely ones."""
     seed: int
+    """The seed of the evaluation."""
     mean_return: float
+    """The mean of the episodes' returns."""
     interval: list[float] | None
-    """Student's 95% interval for the mean."""
+    """Student's 95% interval for that mean."""
     human_normalised: float | None
+    """For a game of Atari-57, the mean on a scale where random play is 0 and a human is 1."""
     mean_length: float
+    """The mean number of steps in an episode."""
     returns: list[float] = field(repr=False)
+    """The return of each episode."""
     info: dict[str, float]
     """The mean of each number in the `info` of an episode's last step."""
     cut_episodes: int
-    """How many had not ended after `max_steps`, and count as far as they came."""
+    """The number of episodes that were truncated at `max_steps`. They count as far as they came."""
     max_steps: int | None
+    """The limit on an episode's steps that the evaluation added, if any."""
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -16,6 +16,7 @@ from jax import Array
 
 from cleanjax.learner.minibatches import PADDING
 from cleanjax.rl.normalisers import LEARNERS, Moments
+from cleanjax.rl.optimizers import take_step
 from cleanjax.rl.programs import full_precision
 from cleanjax.rl.rollout import Rollout
 from cleanjax.rl.state import Policy
@@ -142,8 +143,7 @@ class MinibatchStep:
     ) -> tuple[Any, Any, Arrays]:
         gradient, metrics = jax.lax.psum(add_up(*means), LEARNERS)
         direction, optimizer_state = self.optimizer.update(gradient, optimizer_state, params)
-        params = optax.tree.add_scale(params, coefs["learning_rate"], direction)
-        return params, optimizer_state, metrics | {"grad_norm": optax.tree.norm(gradient)}
+        return take_step(params, direction, coefs), optimizer_state, metrics | {"grad_norm": optax.tree.norm(gradient)}
 
     def _means(self, params: Any, constants: Constants, piece: Samples, whole: Statistics) -> tuple[Array, Arrays]:
         rollout, targets = piece

@@ -13,47 +13,49 @@ class NetworkSettings:
     """Network"""
 
     network: Literal["resnet", "nature", "small", "grid", "mlp"] = "mlp"
-    """The encoder of images: IMPALA's ResNet, DQN's network, a small one, one layer for a grid of cells, or none."""
+    """The encoder for images: IMPALA's ResNet, the Nature CNN, a smaller CNN, one convolution for a grid of cells,
+    or an MLP on the flattened image."""
     channels: tuple[Count, ...] = (16, 32, 32)
-    """The channels of each stage of the ResNet."""
+    """The number of channels in each stage of the ResNet."""
     hiddens: tuple[Count, ...] = (64, 64)
     """The sizes of the dense layers that end the encoder."""
     activation: Literal["relu", "elu", "tanh", "silu", "gelu"] = "tanh"
-    """The encoder's activation."""
+    """The encoder's activation function."""
     layer_norm: bool = False
-    """Normalise each dense layer of the encoder before its activation."""
+    """Apply layer normalisation to each dense layer of the encoder, before its activation."""
     weight_init: Literal["orthogonal", "lecun", "xavier", "he"] = "orthogonal"
-    """How the hidden layers' weights start."""
+    """How the hidden layers' weights are initialised."""
     separate_critic: bool = False
     """Give the critic an encoder and a recurrent core of its own."""
     actor_obs: tuple[str, ...] = ()
-    """The keys of the observation that the actor sees; by default all but privileged_state. The critic sees all."""
+    """The keys of a dictionary observation that the actor sees. By default it sees all but privileged_state. The
+    critic sees every key."""
     frame_stack: Count = 1
-    """Show the network this many of the episode's newest observations. On Atari it replaces the usual 4."""
+    """Show the network this many of the latest observations. On Atari it replaces the usual 4."""
     recurrent: Literal["gru", "lstm", "core"] | None = None
-    """The kind of recurrent core, if any; core is the module that Python gives as core=."""
+    """Add a recurrent core after the encoder. The value core stands for your own module, given in Python as core=."""
     recurrent_size: Count = 128
-    """The units in each recurrent layer."""
+    """The number of units in each recurrent layer."""
     recurrent_layers: Count = 1
     """The number of recurrent layers."""
     bptt_length: Count | None = None
-    """Steps of backpropagation through time, from the actor's stored carry; None is the whole rollout."""
+    """Truncate backpropagation through time to this many steps. None is the whole rollout."""
     state_dependent_std: bool = False
-    """Compute the spread of continuous actions from the observation."""
+    """Compute the standard deviation of continuous actions from the observation."""
     initial_std: Positive = 1.0
-    """The starting spread of continuous actions, where their bounds are -1 and 1."""
+    """The initial standard deviation of continuous actions, on a scale where their bounds are -1 and 1."""
     normalize_obs: bool = False
-    """Standardise each element of the observation by its running moments."""
+    """Standardise each element of the observation with its running mean and standard deviation."""
     obs_clip: Positive = 10.0
-    """The bound on standardised observations."""
+    """Clip standardised observations to this bound."""
     normalize_reward: bool = False
-    """Divide rewards by the running deviation of the discounted return."""
+    """Divide rewards by the running standard deviation of the discounted return."""
     normalize_value: bool = False
-    """Let the critic learn standardised targets."""
+    """Train the critic on standardised targets, with PopArt."""
     reward_scale: Positive = 1.0
     """Multiply rewards by this, before any clipping."""
     reward_clip: Positive | None = None
-    """The bound on the rewards that are learned from. Logged returns are never clipped."""
+    """Clip the rewards that are learned from to this bound. Logged returns are never clipped."""
 
     @staticmethod
     def among(settings: Mapping[str, Any]) -> "NetworkSettings":

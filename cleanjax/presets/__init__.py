@@ -5,6 +5,7 @@ overridden by the preset's own `families.NAME`. A built-in preset with a `famili
 """
 
 import tomllib
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -29,9 +30,14 @@ def named(algorithm: str) -> dict[str, Any]:
     return {name: _overlay(shared.get(name, {}), own) for name, own in read(algorithm)["presets"].items()}
 
 
-def family_layers(algorithm: str, family: str | None) -> list[Layer]:
-    shared, own = read("families"), read(algorithm)
-    return [own["all"], shared["families"].get(family, {}), own["families"].get(family, {})]
+def suited(algorithm: str, family: str | None) -> list[str]:
+    """The names of the presets that a family's environments may use. Without a family, all of them."""
+    return [name for name, preset in named(algorithm).items() if _suits(preset, family)]
+
+
+def family_layers(algorithm: str, families: Sequence[str]) -> list[Layer]:
+    tables = read("families"), read(algorithm)
+    return [read(algorithm)["all"], *(table["families"].get(family, {}) for family in families for table in tables)]
 
 
 def is_file(preset: str) -> bool:
@@ -44,10 +50,14 @@ def preset_layers(algorithm: str, preset: str, family: str | None) -> list[Layer
         chosen = _read_file(Path(preset).expanduser())
     else:
         chosen = _built_in(algorithm, preset.lower().replace("_", "-"))
-        if family and family not in chosen.get("families", [family]):
-            suited = " and ".join(chosen["families"])
-            raise UsageError(f"--preset {preset} is for {suited} environments, and this one is {family}")
+        if not _suits(chosen, family):
+            listed = " and ".join(chosen["families"])
+            raise UsageError(f"--preset {preset} is for {listed} environments, and this one is {family}")
     return [chosen.get("settings", {}), chosen.get("families", {}).get(family, {})]
+
+
+def _suits(preset: dict[str, Any], family: str | None) -> bool:
+    return family is None or family in preset.get("families", [family])
 
 
 def _read_file(path: Path) -> dict[str, Any]:

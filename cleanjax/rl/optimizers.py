@@ -1,9 +1,20 @@
 """Optimisers at a rate of 1. The learner applies the rate, so no stored state holds a setting."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import optax
+
+# The parts of a network that may have a learning rate of their own, and that rate's name.
+OWN_RATES = {
+    "critic_torso": "critic_learning_rate",
+    "value_head": "critic_learning_rate",
+    "log_std": "std_learning_rate",
+}
+# A step of Adam moves a unit in proportion to its inputs, so a part's own rate is lowered for layers with more.
+USUAL_INPUTS = 64
 
 
 def make_optimizer(
@@ -33,6 +44,19 @@ def make_optimizer(
             muon_weight_dimension_numbers=_hidden_matrices,
         )
     return optax.chain(optax.clip_by_global_norm(max_grad_norm) if max_grad_norm else optax.identity(), direction)
+
+
+def take_step(params: Any, direction: Any, coefs: Mapping[str, jax.Array]) -> Any:
+    """Moves each part of a network at its own rate if `coefs` has one, and otherwise at "learning_rate"."""
+
+    def moved(path: jax.tree_util.KeyPath, leaf: jax.Array, change: jax.Array) -> jax.Array:
+        name = OWN_RATES.get(jax.tree_util.keystr(path[:1], simple=True), "")
+        if name not in coefs:
+            return leaf + (coefs["learning_rate"] * change).astype(leaf.dtype)
+        slowing = min(1, USUAL_INPUTS / math.prod(leaf.shape[:-1]))
+        return leaf + (coefs[name] * slowing * change).astype(leaf.dtype)
+
+    return jax.tree.map_with_path(moved, params, direction)
 
 
 def _hidden_matrices(params: Any) -> Any:

@@ -10,6 +10,9 @@ from jax import Array
 from cleanjax.rl.normalisers import Moments
 from cleanjax.rl.rollout import Rollout
 
+# Below this, float32 could not hold a value's offset and its detail at once.
+SMALLEST_DECAY = 5e-5
+
 
 class Returns(NamedTuple):
     advantage: Array
@@ -33,6 +36,13 @@ def vtrace(rollout: Rollout, value: Array, log_prob: Array, *, gamma: float, tra
     correction = _sum_backwards(rho * td_error, gamma * trace * rho * _goes_on(rollout))
     # The advantage bootstraps from the next step's target, so it is the very sum that corrects the value.
     return Returns(correction, value + correction)
+
+
+def missing_offset(rollout: Rollout, value: Array, *, gamma: float) -> Array:
+    """The constant whose addition to every value makes the mean TD error zero. Call it under the learners' `pmap`."""
+    decays = jnp.where(rollout.terminated, 1, 1 - gamma)
+    td_error, decay = Moments.of(jnp.stack([_td_error(rollout, value, gamma), decays], -1), rollout.valid).mean
+    return jnp.where(decay > SMALLEST_DECAY, td_error / decay, 0)
 
 
 def explained_variance(value: Array, value_target: Array, valid: Array) -> Array:

@@ -5,7 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from cleanjax.rl import returns
 from cleanjax.rl.normalisers import Moments
+from cleanjax.rl.rollout import Rollout
+
+# Centered values take their scale from about this many of the newest batches of targets.
+RECENT_BATCHES = 20
 
 
 class Policy(NamedTuple):
@@ -20,6 +25,19 @@ class Policy(NamedTuple):
     def value_unit(self) -> Array | float:
         """The scale on which the critic learns."""
         return 1.0 if self.value_moments is None else self.value_moments.std
+
+    def center_values(self, rollout: Rollout, value: Array, gamma: float) -> tuple["Policy", Array]:
+        """Adds to the critic, and to its `value` of each step, the constant that makes the mean TD error zero.
+
+        In long episodes that constant dwarfs the differences between states, which are all that the actor needs.
+        Solving for it leaves the network free to learn them (compare Naik et al. 2024, arXiv 2405.09999). The
+        value normaliser holds it, so without one nothing changes. Call it under the learners' `pmap`.
+        """
+        if (old := self.value_moments) is None:
+            return self, value
+        offset = returns.missing_offset(rollout, value, gamma=gamma)
+        seen = jnp.minimum(old.seen, RECENT_BATCHES * Moments.of(value, rollout.valid).seen)
+        return self._replace(value_moments=Moments(seen, old.mean + offset, old.variance)), value + offset
 
     def track_values(self, value_target: Array, valid: Array) -> "Policy":
         """Lets the value normaliser see new targets. Call it under the learners' `pmap`.

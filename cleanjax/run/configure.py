@@ -86,14 +86,14 @@ def check_only(script: Script, request: Request) -> Layout:
     return layout
 
 
-def resolve_early(script: Script, request: Request, family: str | None = None) -> Settings:
-    """The layered settings, which without a family are as far as they are known before the environment is."""
+def resolve_early(script: Script, request: Request, families: tuple[str, ...] = ()) -> Settings:
+    """The layered settings, which without `families` are as far as they are known before the environment is."""
     if resumed := request.settings.get("resume"):
         if request.settings.get("run_dir", resumed) != resumed:
             raise UsageError("--resume names the run's folder already; drop --run-dir")
         args = defaults.resumed(script.args_class, read_config(resumed.expanduser()), request.settings)
         return replace(args, run_dir=resumed)
-    args = defaults.layered(script.args_class, script.defaults, family, request.settings)
+    args = defaults.layered(script.args_class, script.defaults, families, request.settings)
     # A sweep names the folder of its command, which may call `train` many times.
     if args.run_dir is None and request.command is not None and (folder := os.environ.get("CLEANJAX_RUN_DIR")):
         if "://" in folder:
@@ -106,7 +106,7 @@ def resolve_early(script: Script, request: Request, family: str | None = None) -
         and (args.run_dir.expanduser() / CONFIG).exists()
     ):
         stored = read_config(args.run_dir.expanduser())["settings"]
-        kept = defaults.layered(script.args_class, script.defaults, family, request.settings, stored)
+        kept = defaults.layered(script.args_class, script.defaults, families, request.settings, stored)
         return replace(kept, run_dir=args.run_dir)
     return args
 
@@ -117,7 +117,7 @@ def resolve(script: Script, request: Request) -> tuple[Settings, EnvSpec | None,
     problems: list[str] = []
     try:
         env = _describe(args, request)
-        early, args = args, resolve_early(script, request, env.family)
+        early, args = args, resolve_early(script, request, env.families)
         if env.family == "atari" and (args.frame_stack > 1 or "frame_stack" in request.settings):
             args = replace(args, env_kwargs=args.env_kwargs | {"stack_num": args.frame_stack}, frame_stack=1)
         if (args.env_kwargs, args.max_episode_steps) != (early.env_kwargs, early.max_episode_steps):

@@ -23,12 +23,14 @@ class Script(NamedTuple):
 
 @dataclass
 class Update:
-    """What a callback is shown after each update."""
+    """What a callback receives after each update. Its `policy` is a copy that later updates do not change."""
 
     update: int
+    """The number of the update that has just ended, counted from 1."""
     global_step: int
+    """The steps taken so far, by all environments together."""
     metrics: dict[str, float]
-    """By their logged names, with those of the newest evaluation that has ended."""
+    """The update's metrics under their logged names, with those of the latest evaluation that has ended."""
     _make_policy: Callable[[], TrainedPolicy] = field(repr=False)
 
     @cached_property
@@ -42,15 +44,17 @@ class Result:
     """How a run ended."""
 
     run_dir: Path | None
-    """None on every process but the first."""
+    """The run's folder. With several processes, only the first has one."""
     status: str
     """One of completed, target_reached, time_limit, and stopped (by the callback)."""
     global_step: int
+    """The steps taken, by all environments together."""
     episodic_return: float | None
-    """The mean of the last 100 training episodes; None if none has ended."""
+    """The mean return of the last 100 training episodes, or None if none has ended."""
     eval_return: float | None
-    """The final policy's mean return, with `eval_every`."""
+    """The final policy's mean return in evaluation, if `eval_every` was given."""
     policy: TrainedPolicy = field(repr=False)
+    """The final policy."""
 
 
 @dataclass

@@ -88,7 +88,7 @@ class Run(Generic[S]):
                 raise RunError("the script's loop must call run.record once for each update")
 
     def coefficients(self, rate_scale: float = 1.0) -> dict[str, float]:
-        """The learning rate and entropy coefficient of the update under way."""
+        """The learning rates and entropy coefficient of the update under way. `rate_scale` is for the actor's."""
         coefs = scheduled(self.args, self.progress.update, self._plan.layout.batch_size)
         return coefs | {"learning_rate": coefs["learning_rate"] * rate_scale}
 

@@ -20,10 +20,11 @@ PLAIN = dict(
     channels=[16, 32, 32], hiddens=[64, 64], activation="tanh", weight_init="orthogonal", separate_critic=False,
     actor_obs=[], frame_stack=1, recurrent=None, state_dependent_std=False, initial_std=1.0, normalize_obs=False,
     obs_clip=10.0, normalize_reward=False, normalize_value=False, reward_scale=1.0, reward_clip=None, layer_norm=False,
+    critic_learning_rate=None, std_learning_rate=None, anneal_ent_coef=False,
 )  # fmt: skip
 PPO = PLAIN | dict(
     num_steps=128, learning_rate=2.5e-4, update_epochs=4, gae_lambda=0.95, norm_adv=True, clip_coef=0.2,
-    value_clip=None, target_kl=None,
+    value_clip=None, target_kl=None, center_values=False,
 )  # fmt: skip
 ATARI = dict(network="resnet", hiddens=[256], activation="relu", reward_clip=1.0, num_envs=128)
 NATURE = ATARI | dict(network="nature", hiddens=[512], env_kwargs={"episodic_life": True})
@@ -36,7 +37,7 @@ SAMPLE_FACTORY = PLAIN | dict(
     num_envs=32, num_steps=32, num_minibatches=1, update_epochs=1, learning_rate=1e-4, anneal_lr=False, adam_eps=1e-6,
     max_grad_norm=4.0, vf_coef=1.0, ent_coef=0.003, hiddens=[512, 512], activation="elu", normalize_obs=True,
     obs_clip=5.0, normalize_value=True, vtrace=False, gae_lambda=0.95, target_update_period=0, norm_adv=True,
-    clip_coef=0.1, value_clip=1.0, kl_penalty=False,
+    clip_coef=0.1, value_clip=1.0, kl_penalty=False, center_values=False,
 )  # fmt: skip
 # It leaves the encoder of images, and Atari's clipped rewards, to the family.
 ENCODERS = {"device-grid": "grid", "pixels": "nature", "vizdoom": "small", "atari": "resnet"}
@@ -62,7 +63,7 @@ SOURCES = {
         env_kwargs=dict(img_height=42, img_width=42, episodic_life=True), network="small", num_envs=16, num_steps=50,
         num_minibatches=1, update_epochs=2, learning_rate=5e-4, anneal_lr=False, max_grad_norm=10.0, vf_coef=1.0,
         vtrace=True, gae_lambda=1.0, target_update_period=16, norm_adv=False, clip_coef=0.3, value_clip=None,
-        kl_penalty=False,
+        kl_penalty=False, center_values=False,
     ),
     **{
         ("appo", "sample-factory", family): SAMPLE_FACTORY
@@ -77,7 +78,9 @@ def test_every_setting_of_every_peers_preset_is_its_sources(algorithm):
     peers = {name: preset for name, preset in presets.named(algorithm).items() if name != "fast"}
     assert peers
     for name, preset in peers.items():
-        for family in preset.get("families", presets.read("families")["families"]):
-            settings = as_json(layered(script(algorithm).Args, algorithm, family, {"preset": name}))
+        cases = [([], family) for family in preset.get("families", presets.read("families")["families"])]
+        cases += [([kind], "device") for kind in ("discrete", "continuous") if "families" not in preset]
+        for beneath, family in cases:
+            settings = as_json(layered(script(algorithm).Args, algorithm, [*beneath, family], {"preset": name}))
             method = {setting: settings[setting] for setting in learned(settings) if setting not in NOT_A_METHOD}
             assert method == SOURCES[algorithm, name, family], (name, family)

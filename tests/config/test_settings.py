@@ -141,7 +141,7 @@ def test_every_default_is_a_flag_and_every_preset_is_valid_and_cited(algorithm):
     tasks = {"atari": "Pong-v5", "continuous": "Hopper-v4", "discrete": "CartPole-v1"}
     flags = script(algorithm).Args.__dataclass_fields__.keys()
     for family in {*presets.read("families")["families"], *presets.read(algorithm)["families"]}:
-        names = {name for layer in presets.family_layers(algorithm, family) for name in layer}
+        names = {name for layer in presets.family_layers(algorithm, [family]) for name in layer}
         assert names <= flags
         assert not names & script_defaults(script(algorithm).Args).keys(), "the script hides a family default"
     for name, preset in presets.named(algorithm).items():
@@ -155,7 +155,9 @@ def test_help_is_grouped_and_fits_the_task(capsys):
     assert exit_status(script("ppo").main, ["--env-id", "Hopper-v4", "--help"]) == 0
     page = " ".join(capsys.readouterr().out.replace("│", "").split())
     assert "devices and hosts options" in page
-    assert "The passes over each rollout. (default: 10)" in page
+    assert "over each rollout. (default: 10)" in page
+    assert "Its presets are: cleanrl." in page
+    assert page.index("algorithm options") < page.index("task options")
     assert [name for name in Args.__dataclass_fields__ if f"--{name.replace('_', '-')}" not in page] == []
 
 
@@ -169,6 +171,8 @@ def test_stepwise_and_shared_schedules():
     ]
     later = Args(learning_rate=1, total_timesteps=100, schedule_start=200, schedule_length=400)
     assert scheduled(later, 5, 10)["learning_rate"] == pytest.approx(1 - 250 / 400)
+    own = Args(learning_rate=1, critic_learning_rate=4, ent_coef=2, anneal_ent_coef=True, total_timesteps=100)
+    assert scheduled(own, 5, 10) == {"learning_rate": 0.5, "critic_learning_rate": 2, "ent_coef": 1}
 
 
 def test_the_package_and_its_help_do_not_import_jax():

@@ -24,6 +24,12 @@ def test_the_value_bootstraps_through_time_limits_and_comes_in_reward_units(algo
     assert cleanjax.load_policy(run.path).value(ONE)[0] == pytest.approx(10, abs=0.3)
 
 
+@pytest.mark.parametrize("algorithm", ["ppo", "appo"])
+def test_a_centered_critic_finds_a_distant_value_at_once(algorithm):
+    task = "--env-id toy_envs:Constant --env-kwargs limit=5 --gamma 0.999 --total-timesteps 5k --center-values"
+    assert cleanjax.load_policy(train(algorithm, task).path).value(ONE)[0] == pytest.approx(1000, rel=0.01)
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_better_arm_wins(algorithm):
     run = train(algorithm, "--env-id toy_envs:Bandit --total-timesteps 20k --no-normalize-obs")

@@ -14,7 +14,7 @@ from cleanjax.learner import minibatches
 from cleanjax.rl import losses, returns, seeds
 from cleanjax.rl.distributions import Distribution, choice_log_probs, sampling_noise
 from cleanjax.rl.normalisers import LEARNERS, Moments
-from cleanjax.rl.optimizers import make_optimizer
+from cleanjax.rl.optimizers import make_optimizer, take_step
 from cleanjax.rl.rewards import RewardRule
 from cleanjax.rl.spaces import Part, Spaces
 from cleanjax.training import Policy, Replay, Rollout, State
@@ -250,6 +250,42 @@ def test_a_normalisers_update_keeps_every_value(seed):
     moved = on_one_device(policy.track_values, jnp.float32(rng.normal(-40, 9, 30) * unit), jnp.ones(30, bool))
     assert moved.value_unit > 5 * policy.value_unit
     np.testing.assert_allclose(values(moved), values(policy), atol=1e-4 * unit)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_centered_values_have_no_mean_td_error_wherever_they_began(seed):
+    rng = np.random.default_rng(seed)
+    gamma, ending = rng.choice([0.9, 0.995, 0.999]), rng.choice([0, 0.1])
+    terminated, truncated = rng.random((2, 12, 5)) < [[[ending]], [[0.1]]]
+    rollout = rollout_of(jnp.float32(rng.normal(3, 1, (12, 5))), terminated, truncated)
+    value, policy = jnp.float32(rng.normal(size=(12, 5))), Policy({}, {}, None, Moments(*jnp.float32([1e6, 2, 9])))
+
+    moved, centered = on_one_device(policy.center_values, rollout, value, gamma)
+    td_error = returns.gae(rollout, centered, gamma=gamma, gae_lambda=0).advantage
+    assert td_error[rollout.valid].mean() == pytest.approx(0, abs=1e-3)
+    np.testing.assert_allclose(centered - value, moved.value_moments.mean - 2, rtol=1e-5)
+    assert (moved.value_unit, moved.value_moments.seen) == (3, 20 * rollout.valid.sum())
+    np.testing.assert_allclose(on_one_device(policy.center_values, rollout, value - 50, gamma)[1], centered, rtol=1e-3)
+
+
+def test_values_that_have_no_finite_level_are_not_centered():
+    assert on_one_device(lambda: returns.missing_offset(rollout_of(column(1, 1, 1)), column(0, 0, 0), gamma=1)) == 0
+
+
+def test_the_critic_and_the_spread_move_at_their_own_rates_if_they_have_any():
+    layers = {"narrow": jnp.ones((8, 64)), "wide": jnp.ones((256, 64)), "bias": jnp.ones(640)}
+    ones = {"torso": layers, "critic_torso": layers, "value_head": jnp.ones((64, 1)), "log_std": jnp.ones(3)}
+
+    def moves(**rates):
+        return jax.tree.map(lambda x: float(x.mean()) - 1, take_step(ones, ones, {"learning_rate": 1.0, **rates}))
+
+    assert set(jax.tree.leaves(moves())) == {1}
+    assert moves(critic_learning_rate=8.0, std_learning_rate=3.0) == {
+        "torso": {"narrow": 1, "wide": 1, "bias": 1},
+        "critic_torso": {"narrow": 8, "wide": 2, "bias": 8},
+        "value_head": 8,
+        "log_std": 3,
+    }
 
 
 def test_a_new_critic_starts_near_targets_that_are_all_alike():
