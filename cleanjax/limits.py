@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 PROCESS = Path("/proc/self")
+MOST_MAPPINGS = Path("/proc/sys/vm/max_map_count")
 # For cgroup v2 and v1: the files of a limit and of what is used, and the prefix of the statistics that go with it.
 MEMORY_FILES = (
     ("memory.max", "memory.current", ""),
@@ -27,6 +28,12 @@ def usable_cores() -> int:
 def available_memory() -> int:
     """In bytes. Cached files count as available, since the kernel drops them before it runs out."""
     return max(0, min([psutil.virtual_memory().available, *_memory_allowances()]))
+
+
+def mappings_run_low() -> bool:
+    """Whether the process has over half of the memory mappings that Linux allows it."""
+    allowed = _read(MOST_MAPPINGS).strip()
+    return allowed.isdigit() and 2 * (PROCESS / "maps").read_bytes().count(b"\n") > int(allowed)
 
 
 def _cpu_quotas() -> Iterator[int]:

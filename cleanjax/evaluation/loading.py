@@ -12,6 +12,7 @@ from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.networks.actor_critic import CoreFactory, EncoderFactory
 from cleanjax.networks.agent import Agent
 from cleanjax.networks.settings import NetworkSettings
+from cleanjax.rl.programs import make_room
 from cleanjax.rl.spaces import Spaces
 from cleanjax.storage import checkpoints
 from cleanjax.storage.folder import OWN_NETWORK, read_config
@@ -29,6 +30,7 @@ def load_policy(
 
     A run with your own `encoder` or `core` needs them again only if this JAX cannot read its network.jax.
     """
+    make_room()
     return PolicyLoader(Path(run_dir).expanduser(), encoder, core).load(str(checkpoint))
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 import jax
 
 from cleanjax.hardware import allocator, compile_cache, platforms, xla_flags
+from cleanjax.rl.programs import make_room
 
 MOST_VIRTUAL_DEVICES = 64
 
@@ -16,6 +17,7 @@ def prepare(platform: str = "auto", device_ids: Sequence[int] = (0,), *, learns:
     It starts no back end and raises nothing: `devices.check` refuses a missing platform or device.
     """
     with platforms.lock:
+        make_room()
         notes = compile_cache.switch_on()
         if not platforms.is_running():
             platforms.choose(platform)

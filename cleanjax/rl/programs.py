@@ -9,6 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 
+from cleanjax.limits import mappings_run_low
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -50,6 +52,15 @@ def reusing(transform: Callable[..., Any]) -> Callable[..., Any]:
             return _kept[key]
 
     return transformed
+
+
+def make_room() -> None:
+    """Unloads the process's compiled programs if they are many. Any that is called again is loaded again.
+
+    On a CPU each one holds dozens of memory mappings, JAX keeps it loaded, and XLA crashes when no mapping is left.
+    """
+    if mappings_run_low():
+        jax.clear_caches()
 
 
 def _identity(item: Any) -> Hashable:

@@ -203,10 +203,25 @@ def test_a_changed_variable_in_an_own_module_is_never_stale():
     assert digest(cleanjax.train("CartPole-v1", encoder=Scaled, **TINY)) != digest(blind)
 
 
+def test_calls_that_each_compile_do_not_use_up_the_memory_mappings(here):
+    code = f"""
+import pathlib, cleanjax, cleanjax.limits
+cleanjax.limits.MOST_MAPPINGS = limit = pathlib.Path("limit")
+for call in range(4):
+    cleanjax.train("CartPole-v1", hiddens=[8 + call], quiet=True, **{TINY})
+    mappings = len(pathlib.Path("/proc/self/maps").read_bytes().splitlines())
+    print(mappings)
+    if call == 1:
+        limit.write_text(str(mappings))
+"""
+    first, second, *later = map(int, Process("-c", code).expect(0).split())
+    assert max(later) < (first + second) / 2 < second
+
+
 def test_help_and_completion_show_every_setting():
     names = {name for algorithm in ALGORITHMS for name in script(algorithm).Args.__dataclass_fields__} - {"dry_run"}
     assert names <= inspect.signature(cleanjax.train).parameters.keys()
-    assert "gamma: The discount." in pydoc.render_doc(cleanjax.train)
+    assert "gamma: The discount factor." in pydoc.render_doc(cleanjax.train)
 
 
 def test_a_notebook_gets_a_bar_and_its_classes_reach_the_workers():
