@@ -25,9 +25,8 @@ def flag_groups(args_class: type[Settings]) -> dict[str, list[str]]:
     for owner in reversed(args_class.__mro__):
         listed = {name for names in groups.values() for name in names}
         if own := [name for name in inspect.get_annotations(owner) if name not in listed]:
-            groups.setdefault("algorithm" if issubclass(owner, Settings) else str(owner.__doc__).lower(), []).extend(
-                own
-            )
+            title = "algorithm" if issubclass(owner, Settings) else str(owner.__doc__).lower()
+            groups.setdefault(title, []).extend(own)
     return {title: names for title, names in groups.items() if names}
 
 

@@ -53,7 +53,7 @@ def take_step(params: Any, direction: Any, coefs: Mapping[str, jax.Array]) -> An
         name = OWN_RATES.get(jax.tree_util.keystr(path[:1], simple=True), "")
         if name not in coefs:
             return leaf + (coefs["learning_rate"] * change).astype(leaf.dtype)
-        slowing = min(1, USUAL_INPUTS / math.prod(leaf.shape[:-1]))
+        slowing = USUAL_INPUTS / max(USUAL_INPUTS, math.prod(leaf.shape[:-1]))
         return leaf + (coefs[name] * slowing * change).astype(leaf.dtype)
 
     return jax.tree.map_with_path(moved, params, direction)
