@@ -32,7 +32,7 @@ def available_memory() -> int:
 
 def mappings_run_low() -> bool:
     """Whether the process has over half of the memory mappings that Linux allows it."""
-    allowed = _read(MOST_MAPPINGS).strip()
+    allowed = _read(MOST_MAPPINGS)
     return allowed.isdigit() and 2 * (PROCESS / "maps").read_bytes().count(b"\n") > int(allowed)
 
 

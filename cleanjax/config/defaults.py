@@ -37,7 +37,8 @@ def layered(
         beneath.append({name: begun_with[name] for name in begun_with.keys() - (OPERATIONAL - {"total_timesteps"})})
     layers = [*(_known(args_class, layer) for layer in beneath), own]
     if preset := given.get("preset", own.get("preset")):
-        read, family = _from_file if presets.is_file(preset) else _known, families[-1] if families else None
+        read = _from_file if presets.is_file(preset) else _known
+        family = families[-1] if families else None
         layers += [read(args_class, layer) for layer in presets.preset_layers(algorithm, preset, family)]
     return _merged(args_class, *layers, given)
 

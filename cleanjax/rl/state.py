@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from cleanjax.rl import returns
-from cleanjax.rl.normalisers import Moments
+from cleanjax.rl.normalisers import LEARNERS, Moments
 from cleanjax.rl.rollout import Rollout
 
 # Centered values take their scale from about this many of the newest batches of targets.
@@ -36,7 +37,7 @@ class Policy(NamedTuple):
         if (old := self.value_moments) is None:
             return self, value
         offset = returns.missing_offset(rollout, value, gamma=gamma)
-        seen = jnp.minimum(old.seen, RECENT_BATCHES * Moments.of(value, rollout.valid).seen)
+        seen = jnp.minimum(old.seen, RECENT_BATCHES * jax.lax.psum(rollout.valid.sum(dtype=jnp.float32), LEARNERS))
         return self._replace(value_moments=Moments(seen, old.mean + offset, old.variance)), value + offset
 
     def track_values(self, value_target: Array, valid: Array) -> "Policy":
