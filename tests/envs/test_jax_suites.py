@@ -27,10 +27,12 @@ TASKS = [
 @pytest.mark.parametrize("task", TASKS)
 def test_a_task_trains_resumes_and_is_scored_and_filmed(task):
     flags = f"--env-id {task} --num-envs 2 --num-steps 4 --hiddens 8 --max-episode-steps 5 --no-anneal-lr"
+    # Staggering would leave one episode of each environment uncounted.
+    flags += " --no-stagger"
     train("ppo", f"{flags} --total-timesteps 8")
     run, whole = (train("ppo", f"{flags} --total-timesteps 24", folder) for folder in ("run", "whole"))
     assert run.summary["params_sha256"] == whole.summary["params_sha256"]
-    assert run.summary["episodes"] == whole.summary["episodes"] >= 2
+    assert run.summary["episodes"] == whole.summary["episodes"] >= 4
     assert 1 <= cleanjax.evaluate("run", episodes=1).mean_length <= 5
 
     record_command(["run", "--output", "film.mp4"])
