@@ -36,17 +36,21 @@ A = "ppo --network nature --hiddens 512 --num-envs 8 --num-actor-threads 1"
 B = "impala --num-envs 32"
 C = "ppo --env-id CartPole-v1 --preset cleanrl --concurrency"
 PONG = "ppo --env-id Pong-v5 --preset fast --target-return 18 --total-timesteps 1.2M"
-C_ON_DEVICE = {
-    "game": "CartPole-v1",
-    "num_envs": 4,
-    "num_minibatches": 4,
-    "activation": "tanh",
-    "learning_rate": 2.5e-4,
+D = {
+    "env_id": "gymnax::Breakout-MinAtar",
+    "num_envs": 64,
+    "num_steps": 128,
+    "num_minibatches": 8,
+    "update_epochs": 4,
+    "activation": "relu",
+    "learning_rate": 5e-3,
 }
-D = {"game": "Breakout-MinAtar", "num_envs": 64, "num_minibatches": 8, "activation": "relu", "learning_rate": 5e-3}
+CONTROL = D | {"activation": "tanh", "learning_rate": 2.5e-4}
 ON_DEVICE = {
-    name: work | {"num_steps": 128, "update_epochs": 4}
-    for name, work in {"C-device": C_ON_DEVICE, "D": D, "freeway": D | {"game": "Freeway-MinAtar"}}.items()
+    "C-device": CONTROL | {"env_id": "gymnax::CartPole-v1", "num_envs": 4, "num_minibatches": 4},
+    "D": D,
+    "freeway": D | {"env_id": "gymnax::Freeway-MinAtar"},
+    "E": CONTROL | {"env_id": "playground::CartpoleBalance", "num_envs": 2048, "num_steps": 32},
 }
 HEAVY_ON_DEVICE = {"craftax": "craftax::Craftax-Classic-Symbolic-v1", "playground": "playground::CartpoleBalance"}
 LIKE_THE_JAX_PEERS = (
@@ -85,14 +89,15 @@ Learner.train = announced
 
 
 Workload = Literal["A", "B", "C", "float32", "layouts", "pong", "gpu"]
-DeviceWorkload = Literal["C-device", "D", "freeway", "craftax", "playground", "minatar", "seeds"]
+DeviceWorkload = Literal["C-device", "D", "E", "freeway", "craftax", "playground", "minatar", "seeds"]
 
 
 @dataclass(frozen=True)
 class Options:
     workloads: tuple[Literal[Workload, DeviceWorkload], ...] = ("A", "B", "C")
     """float32 adds A and B without bfloat16. layouts is B on two devices and in two processes. C-device, D and
-    freeway are on gymnax. minatar is the time to PureJaxRL's scores, and seeds is 16 seeds of C-device."""
+    freeway are on gymnax, and E is on Playground. minatar is the time to PureJaxRL's scores, and seeds is 16 seeds of
+    C-device."""
     sample_factory: Path | None = None
     """The Python of an environment that has Sample Factory."""
     modes: tuple[Literal["serial", "async"], ...] = ("serial", "async")
@@ -186,8 +191,7 @@ def time_peer(command: list[str], seconds: float, hook: str = "") -> float:
 
 
 def device_flags(work: dict) -> str:
-    sizes = " ".join(f"--{name} {value}" for name, value in work.items() if name != "game")
-    return f"ppo --env-id gymnax::{work['game']} {sizes} {LIKE_THE_JAX_PEERS}"
+    return " ".join(["ppo", *(f"--{name} {value}" for name, value in work.items()), LIKE_THE_JAX_PEERS])
 
 
 def run_jax_peer(options: Options, peer: str, work: dict) -> dict[str, float]:
@@ -198,7 +202,7 @@ def run_jax_peer(options: Options, peer: str, work: dict) -> dict[str, float]:
 def time_jax_peer(options: Options, peer: str, work: dict) -> float:
     """Its whole run is one program, so the steps are fixed beforehand."""
     batch = work["num_envs"] * work["num_steps"]
-    steps = int(options.seconds * 100_000) // batch * batch
+    steps = max(int(options.seconds * 100_000) // batch, 50) * batch
     return steps / run_jax_peer(options, peer, work | {"total_timesteps": steps})["training"]
 
 
@@ -248,7 +252,7 @@ def contenders(options: Options) -> dict[str, dict[str, Callable[[], float]]]:
     for name in ON_DEVICE.keys() & wanted:
         table[name]["cleanjax"] = partial(ours, device_flags(ON_DEVICE[name]))
         for label, peer in {"Rejax": "rejax", "PureJaxRL": options.purejaxrl}.items() if options.jax_peers else ():
-            if peer:
+            if peer and (label == "Rejax" or name != "E"):
                 table[name][label] = partial(time_jax_peer, options, str(peer), ON_DEVICE[name])
     for name in HEAVY_ON_DEVICE.keys() & wanted:
         table[name]["cleanjax"] = partial(ours, f"ppo --env-id {HEAVY_ON_DEVICE[name]}")
@@ -282,14 +286,14 @@ def race_pong(options: Options) -> None:
 def race_minatar(options: Options) -> None:
     """cleanjax gets half of the peer's time, from the start of its process. The peer's leaves out its imports."""
     for game, score in MINATAR_SCORES.items():
-        work = ON_DEVICE["D"] | {"game": f"{game}-MinAtar"}
+        work = D | {"env_id": f"gymnax::{game}-MinAtar"}
         # Every one of its steps takes the same time, so a part of the run tells the whole.
         peer = run_jax_peer(options, str(options.purejaxrl), work | {"total_timesteps": 50 * 8192})
         budget = (peer["compiling"] + peer["training"] * 10_000_000 / (50 * 8192)) / 2
         print(f"{game}: {score} is wanted within {budget:.0f} s", flush=True)
         for seed in range(1, options.repeats + 1):
             stops = f"--target-return {score} --train-for-seconds {budget}"
-            seconds, summary = finish(f"ppo --env-id gymnax::{work['game']} --seed {seed} {stops}")
+            seconds, summary = finish(f"ppo --env-id {work['env_id']} --seed {seed} {stops}")
             ending = f"{summary['status']} with {summary['episodic_return']:.1f} at {summary['global_step']:,} steps"
             print(f"  seed {seed}: {ending}, {seconds:.0f} s", flush=True)
 
