@@ -3,38 +3,34 @@
     python benchmark/speed.py --sample-factory PATH/TO/ITS/python    # a CPU: workloads A, B and C
     python benchmark/speed.py --workloads gpu                        # an accelerator: shares of EnvPool
 
-Every trainer is timed alike: from its second report of progress, so that start-up and compilation are
-left out, to its first report after --seconds. docs/performance.md says how to install the peers.
+docs/performance.md says how to install the peers.
 """
 
 import itertools
 import json
 import os
-import re
 import shlex
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import IO, Literal
+from typing import Literal
 
 import numpy as np
-import psutil
 import tyro
+from timing import SAMPLE_FACTORY_HOOK, Contenders, cleanjax, compare, rate, time_cleanjax, time_peer
 
 from cleanjax.limits import usable_cores
 
 A = "ppo --network nature --hiddens 512 --num-envs 8 --num-actor-threads 1"
 B = "impala --num-envs 32"
-C = "ppo --env-id CartPole-v1 --preset cleanrl --concurrency"
+C = "ppo --env-id CartPole-v1 --preset cleanrl --concurrency --log-frequency 10"
 PONG = "ppo --env-id Pong-v5 --preset fast --target-return 18 --total-timesteps 1.2M"
 D = {
     "env_id": "gymnax::Breakout-MinAtar",
@@ -56,7 +52,7 @@ HEAVY_ON_DEVICE = {"craftax": "craftax::Craftax-Classic-Symbolic-v1", "playgroun
 LIKE_THE_JAX_PEERS = (
     "--network mlp --hiddens 64 64 --separate-critic --optimizer adam --ent-coef 0.01 "
     "--no-normalize-obs --no-normalize-value --no-layer-norm --no-stagger --adaptive-lr-kl None "
-    "--gamma 0.99"
+    "--gamma 0.99 --log-frequency 10"
 )
 # Where PureJaxRL ends after 10M steps with D's settings, on one seed.
 MINATAR_SCORES = {"Breakout": 56, "Asterix": 8.9, "Freeway": 60, "SpaceInvaders": 167}
@@ -76,16 +72,6 @@ SAMPLE_FACTORY_WORK = {
     "B": "--env_agents=32 --rollout=20 --batch_size=160 --num_epochs=1 "
     "--encoder_conv_architecture=resnet_impala --encoder_conv_mlp_layers 256",
 }
-# Its own report comes only every five seconds, so this makes it announce each batch as it is learned.
-SAMPLE_FACTORY_HOOK = """
-from sample_factory.algo.learning.learner import Learner
-train = Learner.train
-def announced(self, batch):
-    stats = train(self, batch)
-    print(f"global_step={self.env_steps // 4}", flush=True)
-    return stats
-Learner.train = announced
-"""
 
 
 Workload = Literal["A", "B", "C", "float32", "layouts", "pong", "gpu"]
@@ -116,78 +102,6 @@ class Options:
     """The rounds. Each has one run of everything, and the table shows medians."""
     keep: Path | None = None
     """A folder in which to keep the Pong runs."""
-
-
-@contextmanager
-def started(command: list[str], folder: str, **options: object) -> Iterator[subprocess.Popen]:
-    process = psutil.Popen(command, cwd=folder, text=True, **options)
-    try:
-        yield process
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            for each in [process, *process.children(recursive=True)]:
-                each.kill()
-        process.wait()
-
-
-def rate(steps: Iterator[int], seconds: float) -> float:
-    """Steps per second, from counts that arrive as they are reached."""
-    first = None
-    for reports, step in enumerate(steps, 1):
-        now = time.monotonic()
-        if reports == 2:
-            first = step, now
-        elif first and now - first[1] >= seconds:
-            return (step - first[0]) / (now - first[1])
-    raise SystemExit("a trainer ended before it could be timed")
-
-
-def cleanjax(flags: str, folder: str | Path) -> list[str]:
-    return [sys.executable, "-m", "cleanjax", *shlex.split(flags), "--run-dir", str(folder)]
-
-
-def time_cleanjax(flags: str, seconds: float, processes: int = 1, environ: dict[str, str] | None = None) -> float:
-    def logged(path: Path, process: subprocess.Popen) -> Iterator[int]:
-        while not (path.exists() and path.stat().st_size):
-            if process.poll() is not None:
-                return
-            time.sleep(0.05)
-        with path.open("rb") as log:
-            line = b""
-            while process.poll() is None:
-                line += log.readline()
-                if line.endswith(b"\n"):
-                    yield json.loads(line)["global_step"]
-                    line = b""
-                else:
-                    time.sleep(0.01)
-
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        command = cleanjax(f"{flags} --total-timesteps 1e9 --log-frequency {10 if 'CartPole' in flags else 1}", folder)
-        commands = [command]
-        if processes > 1:
-            cluster = f"--distributed --coordinator-address 127.0.0.1:{free_port()} --num-processes {processes}"
-            commands = [[*command, *cluster.split(), "--process-id", str(index)] for index in range(processes)]
-        options = {"stdout": subprocess.DEVNULL, "env": os.environ | (environ or {})}
-        first, *_ = [stack.enter_context(started(each, folder, **options)) for each in commands]
-        return rate(logged(Path(folder, "metrics.jsonl"), first), seconds)
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def time_peer(command: list[str], seconds: float, hook: str = "") -> float:
-    def printed(output: IO[str]) -> Iterator[int]:
-        return (int(match[1]) for line in output if (match := re.search(r"global_step=(\d+)", line)))
-
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "sitecustomize.py").write_text(hook)
-        environ = os.environ | {"PYTHONPATH": folder, "PYTHONUNBUFFERED": "1"}
-        with started(command, folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environ) as process:
-            assert process.stdout is not None
-            return rate(printed(process.stdout), seconds)
 
 
 def device_flags(work: dict) -> str:
@@ -231,11 +145,10 @@ def finish(flags: str, folder: Path | None = None, environ: dict[str, str] | Non
         return time.monotonic() - start, json.loads(Path(folder or scratch, "summary.json").read_text())
 
 
-def contenders(options: Options) -> dict[str, dict[str, Callable[[], float]]]:
-    """For each workload: cleanjax first, then whatever it is compared with."""
+def contenders(options: Options) -> Contenders:
     seconds, wanted = options.seconds, options.workloads
     ours, breakout = partial(time_cleanjax, seconds=seconds), partial(time_envpool, "Breakout-v5", seconds=seconds)
-    table: dict[str, dict[str, Callable[[], float]]] = defaultdict(dict)
+    table: Contenders = defaultdict(dict)
     for name, flags, envs in (("A", A, 8), ("B", B, 32)):
         if name in wanted:
             table[name] = {"cleanjax": partial(ours, flags), "bare EnvPool": partial(breakout, envs)}
@@ -349,18 +262,7 @@ def gives_the_same_bits(flags: str, environ: dict[str, str]) -> bool:
 
 
 def main(options: Options) -> None:
-    table = contenders(options)
-    rates = defaultdict(list)
-    for _ in range(options.repeats):
-        for workload, timers in table.items():
-            for name, timer in timers.items():
-                rates[workload, name].append(timer())
-                print(f"{workload}, {name}: {rates[workload, name][-1]:,.0f}", file=sys.stderr, flush=True)
-    if rates:
-        print("| Work | Run by | Steps/s | Each run | cleanjax / this |\n|---|---|---|---|---|")
-    for (workload, name), each in rates.items():
-        ratio = median(rates[workload, "cleanjax"]) / median(each)
-        print(f"| {workload} | {name} | {median(each):,.0f} | {' '.join(f'{x:.0f}' for x in each)} | {ratio:.2f} |")
+    compare(contenders(options), options.repeats)
     if "minatar" in options.workloads:
         race_minatar(options)
     if "seeds" in options.workloads:
