@@ -36,7 +36,7 @@ Options:
 END
 }
 
-readonly PYTHON_VERSION=3.12 UV='uv~=0.14.0' POETRY='poetry~=2.5'
+readonly PYTHON_VERSION=3.14 UV='uv~=0.14.0' POETRY='poetry~=2.5'
 readonly OPENGL_PACKAGES=(libegl1 libopengl0)
 readonly WORKER_FOLDER=cleanjax-worker # In each worker's home.
 readonly POLL_SECONDS=30
@@ -93,7 +93,6 @@ setup() {
   execute env "VIRTUAL_ENV=$here/.venv" POETRY_KEYRING_ENABLED=false \
     "$uv" tool run --python "$PYTHON_VERSION" "$POETRY" install --no-interaction ${extras:+"--extras=$extras"}
   if [[ $platform == tpu ]]; then
-    # The lock holds one JAX per Python version, so ask which one was installed.
     $dry_run || jax_version=$("$python" -c 'import importlib.metadata as m; print(m.version("jax"))')
     execute "$uv" pip install --python "$python" "jax[tpu]==$jax_version"
   fi

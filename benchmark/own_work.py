@@ -88,9 +88,7 @@ def contenders(options: Options) -> Contenders:
                 "cleanjax, acting alone": partial(ours, f"{flags} --sampler-only"),
                 "one bare environment": partial(time_bare, work, options.seconds),
             }
-            peers += [
-                ("Stable-Baselines3", options.stable_baselines3, mode) for mode in ("dummy", "subproc")
-            ]
+            peers += [("Stable-Baselines3", options.stable_baselines3, mode) for mode in ("dummy", "subproc")]
         for peer, python, mode in peers:
             if python:
                 command = [str(python.absolute()), str(HERE / "torch_peers.py"), peer, mode, json.dumps(work)]

@@ -21,8 +21,7 @@ MEMORY_FILES = (
 
 def usable_cores() -> int:
     """Those that this process may run on, or its CPU quota, rounded up, if that is less."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([allowed, *_cpu_quotas()])
+    return min([os.process_cpu_count() or 1, *_cpu_quotas()])
 
 
 def available_memory() -> int:

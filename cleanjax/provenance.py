@@ -86,7 +86,7 @@ def _files_along(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
 def _imports(source: bytes, by_name_too: bool) -> list[Import]:
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # Running it reports this.
+    except SyntaxError, ValueError:  # Running it reports this.
         return []
     found: list[Import] = []
     # These imports never run.

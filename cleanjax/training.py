@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cleanjax.actors.threads import ActorTeam
 from cleanjax.cli.training_command import as_command
@@ -56,14 +56,13 @@ __all__ = [
     "start_run",
 ]
 
-S = TypeVar("S", bound=Settings)
 
 Argv = Sequence[str] | Request | None
 """What a script's `main` passes on: a command line, the process's own (None), or a call of `cleanjax.train`."""
 
 
 @contextmanager
-def start_run(
+def start_run[S: Settings](
     args_class: type[S],
     argv: Argv,
     *,

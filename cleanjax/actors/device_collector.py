@@ -82,7 +82,7 @@ def collect(
     actor, _ = choose(actor, worlds)
 
     outcomes = {"reward": answer.reward, "terminated": answer.terminated, "truncated": answer.truncated, "valid": valid}
-    sound = list(map(partial(_is_sound, valid), agent.spaces.observation, actor.buffer.obs))
+    sound = list(map(partial(_is_sound, valid), agent.spaces.observation, actor.buffer.obs, strict=True))
     report = Report(answer.reward, valid, answer.terminated | answer.truncated, answer.info, sound)
     return cut(actor.buffer, outcomes, spans), Position(worlds, later, actor.carry, actor.older_frames), report
 

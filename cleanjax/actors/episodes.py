@@ -33,7 +33,7 @@ class Balance(NamedTuple):
     """The columns that have finished fewer than their part of `WINDOW`."""
 
     @classmethod
-    def of(cls, parts: Iterable[Sequence[float]]) -> "Balance":
+    def of(cls, parts: Iterable[Sequence[float]]) -> Balance:
         return cls(*map(sum, zip(*parts, strict=True)))
 
     @property
@@ -48,7 +48,7 @@ class Ended(NamedTuple):
     newest: Sequence[Episode] = ()
 
     @classmethod
-    def of(cls, parts: Sequence["Ended"]) -> "Ended":
+    def of(cls, parts: Sequence[Ended]) -> Ended:
         """Ordered by step, and then by column."""
         episodes = sorted(Episode(*episode) for _, newest in parts for episode in newest)
         return cls(sum(number for number, _ in parts), episodes[-WINDOW:])

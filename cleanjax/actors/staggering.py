@@ -20,10 +20,10 @@ class Stagger(NamedTuple):
     second_length: np.ndarray
 
     @classmethod
-    def start(cls, envs: range, all_envs: int) -> "Stagger":
+    def start(cls, envs: range, all_envs: int) -> Stagger:
         return cls(np.array(envs) / all_envs, *np.zeros((3, len(envs)), np.int64))
 
-    def after(self, valid: np.ndarray) -> tuple["Stagger", np.ndarray, np.ndarray]:
+    def after(self, valid: np.ndarray) -> tuple[Stagger, np.ndarray, np.ndarray]:
         """From a rollout's `[T, columns]` valid steps: those that count as scores, and the environments to restart.
 
         A second episode that may be abandoned never counts. Otherwise only the short ones would.

@@ -124,7 +124,7 @@ class ActorTeam:
             self._threads.append(thread := ActorThread(assignment, index, pools, self._supervisor.fail))
             self._supervisor.supervise(thread)
 
-    def _wait_for(self, thread: "ActorThread") -> tuple[list[tuple[int, Rollout]], Outcome]:
+    def _wait_for(self, thread: ActorThread) -> tuple[list[tuple[int, Rollout]], Outcome]:
         while True:
             self._supervisor.heartbeat("waiting for the actors", advanced=False)
             try:

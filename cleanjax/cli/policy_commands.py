@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import tyro
 
@@ -95,9 +95,6 @@ class ExportArgs(PolicyArgs):
     """The .jax or .onnx file to write. None is policy.jax in the run's folder."""
 
 
-A = TypeVar("A", bound=PolicyArgs)
-
-
 def eval_command(argv: Sequence[str]) -> None:
     args = _parse(EvalArgs, argv)
     for policy in _policies(args):
@@ -138,7 +135,7 @@ def export_command(argv: Sequence[str]) -> None:
     print(f"Wrote {path}")
 
 
-def _parse(args_class: type[A], argv: Sequence[str]) -> A:
+def _parse[A: PolicyArgs](args_class: type[A], argv: Sequence[str]) -> A:
     if set(HELP) & set(argv):
         tyro.cli(args_class, args=["--help"], prog=f"cleanjax {args_class.__name__.removesuffix('Args').lower()}")
     given = parse_flags(args_class, argv, positional="run_dir")

@@ -2,15 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from cleanjax import presets
 from cleanjax.config.settings import FAMILY_MAY_CHANGE, OPERATIONAL, Settings
 from cleanjax.config.values import read_settings
 from cleanjax.envs.catalogue import merge_kwargs
 from cleanjax.errors import UsageError
-
-S = TypeVar("S", bound=Settings)
 
 # These belong to the command that started a run, and not to the run.
 NOT_RESUMED = frozenset(
@@ -20,7 +18,7 @@ NOT_RESUMED = frozenset(
 LEAVE_THE_MACHINE = frozenset({"track", "wandb_project_name", "upload_model", "hf_entity", "hf_public"})
 
 
-def layered(
+def layered[S: Settings](
     args_class: type[S],
     algorithm: str,
     families: Sequence[str],
@@ -43,7 +41,7 @@ def layered(
     return _merged(args_class, *layers, given)
 
 
-def resumed(args_class: type[S], config: Mapping[str, Any], given: Mapping[str, Any]) -> S:
+def resumed[S: Settings](args_class: type[S], config: Mapping[str, Any], given: Mapping[str, Any]) -> S:
     """A stored run's own settings, whatever today's defaults are. One that it did not know has no effect."""
     # A downloaded folder has no command, and must not send anything anywhere.
     dropped = NOT_RESUMED if "command" in config else NOT_RESUMED | LEAVE_THE_MACHINE
@@ -81,7 +79,7 @@ def _from_file(args_class: type, layer: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError(*(f"in the preset's file: {problem}" for problem in error.problems)) from None
 
 
-def _merged(args_class: type[S], *layers: Mapping[str, Any]) -> S:
+def _merged[S: Settings](args_class: type[S], *layers: Mapping[str, Any]) -> S:
     """Later layers win, but the environment's settings add up."""
     merged = {name: value for layer in layers for name, value in layer.items()}
     for name in ("env_kwargs", "eval_env_kwargs"):

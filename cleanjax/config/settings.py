@@ -4,12 +4,11 @@ import dataclasses
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.ranges import Count, Decay, Fraction, Index, Positive, Weight
 
-T = TypeVar("T")
 FAMILY_MAY_CHANGE = "family may change"
 
 
@@ -260,7 +259,7 @@ GIVEN_AS_DATA = frozenset(
 """The settings that reach a program as its arguments, or not at all."""
 
 
-def by_family(default: T) -> T:
+def by_family[T](default: T) -> T:
     """For a script's `Args`: a default that the environment's family may change. A plain one always holds."""
     return field(default=default, metadata={FAMILY_MAY_CHANGE: True})
 

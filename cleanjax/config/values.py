@@ -116,7 +116,7 @@ def _sequence(value: Any, options: tuple[Any, ...]) -> tuple[Any, ...]:
     kinds = [options[0]] * len(items) if ... in options else options
     if len(items) != len(kinds):
         raise ValueError(f"takes {len(kinds)} values, not {len(items)}")
-    return tuple(map(convert, items, kinds))
+    return tuple(map(convert, items, kinds, strict=True))
 
 
 def _table(value: Any) -> Mapping[Any, Any]:
@@ -139,7 +139,7 @@ def _literal(text: str) -> Any:
     for read in (json.loads, ast.literal_eval):
         try:
             return read(text)
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             continue
     return text
 

@@ -38,7 +38,7 @@ STEPS_PER_SECOND = {
 ATARI_FPS = 60
 # EnvPool draws none of its toy tasks. These are the same tasks in Gymnasium.
 DRAWN_BY_GYMNASIUM = {
-    "Taxi-v3": "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3",
+    "Taxi-v3": "Taxi-v4",
     "CliffWalking-v0": "CliffWalking-v1",
     **{name: name for name in ("Taxi-v4", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1")},
 }

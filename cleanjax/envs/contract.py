@@ -48,7 +48,7 @@ def checked_step(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Mapping[Any
     result = env.step(action)
     try:
         obs, reward, terminated, truncated, info = result
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         gave = f"{len(result)} values" if isinstance(result, tuple | list) else _shown(result)
         expected = "five: observation, reward, terminated, truncated, info"
         raise ContractError(f"step() returned {gave}, but must return {expected}; {OLD_INTERFACE}") from None
@@ -58,7 +58,7 @@ def checked_step(env: Any, action: Any) -> tuple[Any, Any, Any, Any, Mapping[Any
 def checked_outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
     try:
         reward = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ContractError(
             f"step() gave {_shown(reward)} as its reward, but a reward is one number; "
             "return their weighted sum if there are several, and put the parts in info"
@@ -80,7 +80,7 @@ def observed_values(spaces: Spaces, obs: Any) -> list[Any]:
         try:
             for key in part.path:
                 value = value[key]
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             raise ContractError(
                 f"the environment gave {_shown(value)} as an observation, but its observation_space has "
                 f"a part {key!r} there; return that part, or correct the space"
@@ -98,7 +98,7 @@ def _checked_mask(spaces: Spaces, part: Part, mask: Any) -> np.ndarray:
     elif not isinstance(mask, np.ndarray):
         try:
             mask = np.concatenate(spaces.mask_pieces(tuple(mask) if isinstance(mask, list) else mask), axis=None)
-        except (KeyError, IndexError, TypeError, ValueError):
+        except KeyError, IndexError, TypeError, ValueError:
             raise ContractError(
                 f"the environment gave {_shown(mask)} as its mask, but a mask is nested like the action space; "
                 "give one array for each choice, or one for all"
@@ -139,7 +139,7 @@ def _reshaped(part: Part, value: Any) -> np.ndarray:
     """Forgives a flattened value and axes of length one, which leave no doubt about the order."""
     try:
         array = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = None
     if array is None or value is None:
         raise _outside(part, _shown(value), f"numbers of shape {part.shape}")

@@ -7,7 +7,6 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -87,7 +86,7 @@ def describe(
     # Atari that has lives left.
     if max_episode_steps and (family == "atari" or max_episode_steps > config["max_episode_steps"] > 0):
         kwargs = kwargs | {"max_episode_steps": max_episode_steps}
-    masked = task == "Taxi-v3" or any(f"info:{key}" in spec.state_array_spec for key in MASK_KEYS)
+    masked = any(f"info:{key}" in spec.state_array_spec for key in MASK_KEYS)
     with _without_bounds_warning():
         declared = Declared(
             spec.gymnasium_observation_space,
@@ -120,7 +119,7 @@ def _checked_spec(task: str, kwargs: dict[str, Any]) -> Any:
         return envpool.make_spec(task, **kwargs)
     except ImportError as error:
         raise UsageError(f"EnvPool cannot load {task}: {envpool_loading.remedy(error)}") from None
-    except (TypeError, ValueError, AssertionError):
+    except TypeError, ValueError, AssertionError:
         raise UsageError(f"--env-kwargs: {task} does not accept the values in {kwargs}") from None
 
 
@@ -151,15 +150,6 @@ def _make_pool(spec: EnvSpec, **settings: Any) -> Any:
         # The pool would otherwise make it, and keep it, in its first step.
         _ = pool.observation_space
     return pool
-
-
-@cache
-def _taxi_masks() -> np.ndarray:
-    """The legal actions in each state, which EnvPool 1.2.5 does not report."""
-    from gymnasium.envs.toy_text.taxi import TaxiEnv
-
-    taxi = TaxiEnv()
-    return np.array([taxi.action_mask(state) for state in range(taxi.observation_space.n)], bool)
 
 
 def bytes_per_env(spec: EnvSpec) -> int:
@@ -210,8 +200,7 @@ class EnvPoolBatch:
 
     def _arrays(self, obs: Any, info: dict[str, Any]) -> tuple[np.ndarray, ...]:
         if self._mask_in_info:
-            mask = mask_in(info)
-            obs = {"observation": obs, MASK_KEY: _taxi_masks()[obs] if mask is None else mask}
+            obs = {"observation": obs, MASK_KEY: mask_in(info)}
         return self._spaces.arrays(obs)
 
     def _restart(self, rows: np.ndarray, arrays: tuple[np.ndarray, ...], *outcomes: np.ndarray) -> None:

@@ -1,6 +1,5 @@
 """Imports EnvPool one suite at a time. Its own import fails as a whole if one suite lacks a system library."""
 
-import ctypes
 import importlib
 import os
 import runpy
@@ -33,10 +32,6 @@ def load() -> Any:
 
 
 def _import_by_suite() -> None:
-    # EnvPool 1.2.5 brings copies of these that MuJoCo cannot draw with. The system's win if they are loaded first.
-    for library in ("libEGL.so.1", "libOpenGL.so.0"):
-        with suppress(OSError):
-            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
     # `envpool.entry` is the list of imports that is done here instead.
     sys.modules["envpool.entry"] = ModuleType("envpool.entry")
     root = Path(importlib.import_module("envpool").__path__[0])
@@ -54,6 +49,4 @@ def _import_by_suite() -> None:
 
 
 def remedy(error: ImportError) -> str:
-    if "Qt5" in str(error):
-        return "it needs Qt 5; on Debian or Ubuntu: apt install libqt5gui5"
     return f"{error}; on Debian or Ubuntu: apt install libegl1 libopengl0"

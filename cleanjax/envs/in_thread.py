@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from cleanjax.envs.infos import numbers_in
 from cleanjax.envs.pettingzoo_backend import PettingZooStepper
 from cleanjax.envs.randomness import NoTurn, OwnGenerators, Turn, seed_the_unseeded
 from cleanjax.rl.spaces import nest
-
-T = TypeVar("T")
 
 Stepper = GymnasiumStepper | PettingZooStepper
 
@@ -70,7 +68,7 @@ class InThreadBatch:
         for index in np.flatnonzero(envs):
             self._steppers[index].over = True
 
-    def ask(self, question: Callable[[Any], T]) -> T:
+    def ask[T](self, question: Callable[[Any], T]) -> T:
         """Calls `question` on the first environment."""
         with self._turn as turn:
             return turn.run(self._generators[0], question, self._steppers[0].env)

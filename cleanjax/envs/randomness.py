@@ -13,15 +13,13 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from cleanjax.envs.wrappers import layers
-
-T = TypeVar("T")
 
 GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
 # The word `random`, except in `rng.random()` and in making a generator; and libraries that draw for their caller.
@@ -57,9 +55,9 @@ class Turn:
     """One batch's use of the global generators. Within `with`, `run` calls an environment on its own state."""
 
     _changed = threading.Condition()
-    _holder: "Turn | None" = None
+    _holder: Turn | None = None
 
-    def __enter__(self) -> "Turn":
+    def __enter__(self) -> Turn:
         with self._changed:
             while (holder := Turn._holder) is not None:
                 patience = holder._since + PATIENCE_SECONDS - time.monotonic()
@@ -74,7 +72,7 @@ class Turn:
             Turn._holder = self
         return self
 
-    def run(self, own: OwnGenerators, function: Callable[..., T], *args: Any) -> T:
+    def run[T](self, own: OwnGenerators, function: Callable[..., T], *args: Any) -> T:
         if Turn._holder is not self:
             self.__enter__()
         self._since = time.monotonic()
@@ -107,7 +105,7 @@ class NoTurn(Turn):
     def __enter__(self) -> Turn:
         return self
 
-    def run(self, own: OwnGenerators, function: Callable[..., T], *args: Any) -> T:
+    def run[T](self, own: OwnGenerators, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
 
     def give_up(self) -> None:

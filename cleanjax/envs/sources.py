@@ -152,7 +152,7 @@ def file_of(value: Any) -> Path | None:
     defined: Any = value if is_code else type(value)
     try:
         path = Path(inspect.getfile(inspect.unwrap(defined))).resolve()
-    except (TypeError, OSError):
+    except TypeError, OSError:
         return None
     return path if path.is_file() else None
 

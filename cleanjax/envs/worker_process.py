@@ -43,7 +43,7 @@ def main() -> None:
     with forgiving_output():
         try:
             _serve(connection)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             os.waitpid(guard, 0)
     atexit.register(_dismiss, guard)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from operator import methodcaller
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from cleanjax.envs.batch import EnvSpec, TimeStep
 from cleanjax.envs.copying import pickled
 from cleanjax.envs.worker_process import WorkerError
 from cleanjax.process_tree import ProcessTree
-
-T = TypeVar("T")
 
 # How long `close` waits for a step that is under way, and then for the environments' own `close`.
 STEP_SECONDS, CLOSE_SECONDS = 5.0, 120.0
@@ -55,7 +53,7 @@ class Worker:
     def recv(self) -> Any:
         try:
             answer = self._connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise WorkerError(f"an environment's worker ended with status {self._process.wait()}") from None
         if isinstance(answer, Exception):
             raise answer
@@ -141,7 +139,7 @@ class WorkerBatch:
         joined = tuple(map(np.concatenate, zip(*obs, strict=True)))
         return TimeStep._make([joined, *map(np.concatenate, arrays), None, info or None])
 
-    def ask(self, question: Callable[[Any], T]) -> T:
+    def ask[T](self, question: Callable[[Any], T]) -> T:
         """Calls `question` on the first environment, after the step that is under way."""
         self.recv()
         self._workers[0].send(methodcaller("ask", question))

@@ -30,7 +30,7 @@ class Inference(NamedTuple):
     """The carry holds the core's state, and then the older frames of a stack."""
 
     @classmethod
-    def of(cls, agent: Agent) -> "Inference":
+    def of(cls, agent: Agent) -> Inference:
         size, spaces = agent.carry_size, agent.env_spaces
         if (count := agent.settings.frame_stack) > 1:
             older = jax.eval_shape(partial(frames.first_frames, spaces, frames=count), shapes_for(spaces, 0, 1)[0])
@@ -38,7 +38,7 @@ class Inference(NamedTuple):
         return cls(reusing(jax.jit)(partial(_infer, agent)), named({"policy": agent.shapes[0]}), size)
 
     @classmethod
-    def read(cls, path: Path, spaces: Spaces) -> "Inference":
+    def read(cls, path: Path, spaces: Spaces) -> Inference:
         exported = jax.export.deserialize(bytearray(path.read_bytes()))
         (arrays, _, carry, _), _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
         inference = cls(jax.jit(exported.call), arrays, 0 if carry is None else carry.shape[1])

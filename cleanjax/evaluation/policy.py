@@ -65,7 +65,7 @@ class TrainedPolicy:
         needed = tuple(part for part in self.spaces.observation if for_critic or self.settings.actor_sees(part))
         try:
             found = dict(zip(needed, replace(self.spaces, observation=needed).arrays(obs), strict=True))
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             raise ValueError(f"an observation needs these arrays: {', '.join(p.name for p in needed)}") from None
         batch = next(iter(found.values())).shape[:1]
         for part, array in found.items():

@@ -25,7 +25,7 @@ def resolve(host: str) -> str | None:
     """One of its addresses, by preference not loopback, then IPv4."""
     try:
         found = [ipaddress.ip_address(each[4][0]) for each in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return None
     return str(min(found, key=lambda each: (each.is_link_local, each.is_loopback, each.version)))
 

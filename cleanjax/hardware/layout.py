@@ -66,7 +66,7 @@ class Layout:
         """For each of this process's learner devices."""
         return self._own(_split(range(self.columns), self.columns // self.learners))
 
-    def fitted(self, given: Collection[str], accelerated: bool) -> "Layout":
+    def fitted(self, given: Collection[str], accelerated: bool) -> Layout:
         """With the sizes that the `given` settings leave open. The default threads give way to a given size."""
         layout, args = self, self.args
         if "num_actor_threads" not in given:
@@ -129,7 +129,7 @@ class Layout:
         args = self.args
         return (args.bptt_length or 1) if args.recurrent else 1 if args.learns_sequences else args.num_minibatches
 
-    def _with(self, **settings: Any) -> "Layout":
+    def _with(self, **settings: Any) -> Layout:
         return replace(self, args=replace(self.args, **settings))
 
     def _own(self, ranges: list[range]) -> list[range]:

@@ -47,7 +47,7 @@ class Constants(NamedTuple):
     key_data: Any
     """It ends in the number of the pass."""
 
-    def later(self, passes: Any) -> "Constants":
+    def later(self, passes: Any) -> Constants:
         is_last = np.arange(len(self.key_data)) == len(self.key_data) - 1
         return self._replace(key_data=self.key_data + passes * is_last.astype(np.uint32))
 

@@ -58,7 +58,7 @@ class NetworkSettings:
     """Clip the rewards that are learned from to this bound. Logged returns are never clipped."""
 
     @staticmethod
-    def among(settings: Mapping[str, Any]) -> "NetworkSettings":
+    def among(settings: Mapping[str, Any]) -> NetworkSettings:
         """From all of a run's settings, also as JSON gives them."""
         own = {field.name: settings[field.name] for field in fields(NetworkSettings) if field.name in settings}
         values: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in own.items()}

@@ -42,14 +42,14 @@ class Distribution(NamedTuple):
         categorical = -jnp.exp(self.log_probs) * self.log_probs
         return categorical.sum((-2, -1)) + (self.log_std + LOG_SQRT_2PI + 0.5).sum(-1)
 
-    def kl(self, other: "Distribution") -> Array:
+    def kl(self, other: Distribution) -> Array:
         """KL(self, other)."""
         categorical = jnp.exp(self.log_probs) * (self.log_probs - other.log_probs)
         spread = (jnp.exp(2 * self.log_std) + (self.mean - other.mean) ** 2) * jnp.exp(-2 * other.log_std)
         gaussian = other.log_std - self.log_std + 0.5 * (spread - 1)
         return categorical.sum((-2, -1)) + gaussian.sum(-1)
 
-    def prior(self) -> "Distribution":
+    def prior(self) -> Distribution:
         """Uniform over the legal options, and a standard normal over the values."""
         uniform = jax.nn.log_softmax(jnp.where(self.log_probs > MASKED / 2, 0.0, MASKED))
         return Distribution(uniform, jnp.zeros_like(self.mean), jnp.zeros_like(self.log_std))

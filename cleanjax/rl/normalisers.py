@@ -18,11 +18,11 @@ class Moments(NamedTuple):
     variance: Array
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...] = ()) -> "Moments":
+    def empty(cls, shape: tuple[int, ...] = ()) -> Moments:
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
     @classmethod
-    def of(cls, samples: Array, valid: Array) -> "Moments":
+    def of(cls, samples: Array, valid: Array) -> Moments:
         """Of the `valid` samples on all learner devices. `valid` spans the leading axes of `samples`."""
         shape = samples.shape[valid.ndim :]
         samples, valid = samples.reshape(valid.size, -1), valid.reshape(-1, 1)
@@ -37,7 +37,7 @@ class Moments(NamedTuple):
         variance = jnp.maximum(mean_of((samples - rough) ** 2) - correction**2, 0)
         return cls(count, (rough + correction).reshape(shape), variance.reshape(shape))
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         count = self.seen + other.seen
         weight, gap = other.seen / jnp.maximum(count, 1), other.mean - self.mean
         variance = (1 - weight) * self.variance + weight * other.variance + weight * (1 - weight) * gap**2

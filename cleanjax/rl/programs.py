@@ -5,21 +5,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import partial, wraps
 from types import MethodType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 
 from cleanjax.limits import mappings_run_low
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 MOST_KEPT = 128
 _kept: OrderedDict[Hashable, Any] = OrderedDict()
 _lock = threading.Lock()
 
 
-def full_precision(function: Callable[P, R]) -> Callable[P, R]:
+def full_precision[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Left alone, a TPU multiplies float32 in bfloat16, and a recent GPU in TF32. The user's own choice is kept."""
 
     @wraps(function)

@@ -62,7 +62,7 @@ class Part:
         """Floats as a network takes them when no normaliser does."""
         return (array - self.offset if self.offset else array) * self.scale
 
-    def stacked(self, frames: int) -> "Part":
+    def stacked(self, frames: int) -> Part:
         """The part that holds this one's last `frames` values, oldest first, as `[frames, *shape]`."""
         return replace(
             self,
@@ -105,7 +105,7 @@ class Spaces:
     action: tuple[Part, ...]
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Spaces":
+    def from_json(cls, stored: dict[str, Any]) -> Spaces:
         def part(fields: dict[str, Any]) -> Part:
             frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
             return Part(**frozen)

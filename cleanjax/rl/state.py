@@ -27,7 +27,7 @@ class Policy(NamedTuple):
         """The scale on which the critic learns."""
         return 1.0 if self.value_moments is None else self.value_moments.std
 
-    def center_values(self, rollout: Rollout, value: Array, gamma: float) -> tuple["Policy", Array]:
+    def center_values(self, rollout: Rollout, value: Array, gamma: float) -> tuple[Policy, Array]:
         """Adds to the critic, and to its `value` of each step, the constant that makes the mean TD error zero.
 
         In long episodes that constant dwarfs the differences between states, which are all that the actor needs.
@@ -40,7 +40,7 @@ class Policy(NamedTuple):
         seen = jnp.minimum(old.seen, RECENT_BATCHES * jax.lax.psum(rollout.valid.sum(dtype=jnp.float32), LEARNERS))
         return self._replace(value_moments=Moments(seen, old.mean + offset, old.variance)), value + offset
 
-    def track_values(self, value_target: Array, valid: Array) -> "Policy":
+    def track_values(self, value_target: Array, valid: Array) -> Policy:
         """Lets the value normaliser see new targets. Call it under the learners' `pmap`.
 
         The critic's last layer moves the other way, so that its values stay as they were (PopArt, van Hasselt
@@ -62,5 +62,5 @@ class State(NamedTuple):
     extras: dict[str, Any]
     """The algorithm's own: "optimizer", and whatever else its script keeps. Arrays or Python numbers."""
 
-    def with_extras(self, **changes: Any) -> "State":
+    def with_extras(self, **changes: Any) -> State:
         return self._replace(extras=self.extras | changes)

@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from cleanjax.config import checks, defaults
 from cleanjax.config.settings import Settings
@@ -21,13 +20,11 @@ from cleanjax.rl.spaces import Spaces
 from cleanjax.run.request import Request, Script
 from cleanjax.storage.folder import CONFIG, read_config
 
-S = TypeVar("S", bound=Settings)
-
 CRITICS_OWN = "privileged_state"
 
 
 @dataclass(frozen=True)
-class Plan(Generic[S]):
+class Plan[S: Settings]:
     args: S
     env: EnvSpec
     eval_env: EnvSpec | None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from cleanjax.actors.collector import Assignment
 from cleanjax.actors.env_thread import EnvThread
@@ -30,8 +30,6 @@ from cleanjax.storage.bookmark import Bookmark
 from cleanjax.storage.metrics import Point, log_point
 from cleanjax.storage.progress import Progress, Snapshot
 
-S = TypeVar("S", bound=Settings)
-
 # An update that runs this far past --train-for-seconds is abandoned.
 OVERTIME_SECONDS = 10.0
 # Peers get this long for their first update, which compiles.
@@ -42,7 +40,7 @@ class Stop(BaseException):
     """Leaves the script's loop in the middle of an update."""
 
 
-class Run(Generic[S]):
+class Run[S: Settings]:
     """A script uses `args`, `agent`, `progress`, `updates`, `coefficients` and `record`."""
 
     def __init__(

@@ -25,7 +25,7 @@ class Bookmark(NamedTuple):
     environment: str
     """The shapes of an environment's state, by which a changed one is known."""
 
-    def of_all(self, exchange: Callable[[dict[str, Any]], list[dict[str, Any]]]) -> "Bookmark":
+    def of_all(self, exchange: Callable[[dict[str, Any]], list[dict[str, Any]]]) -> Bookmark:
         """With the columns of every process, in their order."""
         parts = exchange(self._columns())
         joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -49,5 +49,5 @@ class StoredBookmark(NamedTuple):
     environment: str = ""
 
     @classmethod
-    def read(cls, stored: np.ndarray | None) -> "StoredBookmark":
+    def read(cls, stored: np.ndarray | None) -> StoredBookmark:
         return cls() if stored is None else cls(**msgpack_restore(stored.tobytes()))

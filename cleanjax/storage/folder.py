@@ -36,7 +36,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     """Empty while the run goes on, and after it was killed."""
     try:
         return json.loads((folder / SUMMARY).read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
 
 

@@ -134,7 +134,7 @@ class Tracker:
         try:
             self._process.stdin.write(f"{line}\n".encode())
             self._process.stdin.flush()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
         return True
 

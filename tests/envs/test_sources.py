@@ -172,8 +172,7 @@ def test_without_opengl_whatever_does_not_need_it_runs(here, monkeypatch):
     for name in ("libOpenGL.so.0", "libEGL.so.1"):
         (here / name).touch()
     monkeypatch.setenv("LD_LIBRARY_PATH", str(here), prepend=os.pathsep)
-    if subprocess.run([sys.executable, "-c", "import envpool"], capture_output=True).returncode == 0:
-        pytest.skip("this EnvPool brings its own OpenGL libraries")
+    assert subprocess.run([sys.executable, "-c", "import envpool"], capture_output=True).returncode
     code = """
 import everyday
 from cleanjax.envs.catalogue import describe

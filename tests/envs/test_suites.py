@@ -26,8 +26,6 @@ def test_the_table_has_every_suite():
 @pytest.mark.suites
 @pytest.mark.parametrize("task", NOTES)
 def test_a_task_trains_is_scored_and_is_filmed(task, here):
-    if "not in EnvPool 1.2.5" in NOTES[task] and task not in suites():
-        pytest.skip("this version of EnvPool lacks the suite")
     policy = cleanjax.train(task, "impala", smoke_test=True, max_episode_steps=5).policy
 
     score = cleanjax.evaluate(policy, episodes=2)

@@ -82,7 +82,7 @@ class PlaygroundAdapter(Adapter):
 
         try:
             opengl = import_module("mujoco.egl" if sys.platform == "linux" else "mujoco").GLContext(WIDTH, HEIGHT)
-        except (ImportError, AttributeError, RuntimeError):
+        except ImportError, AttributeError, RuntimeError:
             raise NotImplementedError("it needs OpenGL: apt install libegl1 libopengl0 libgl1-mesa-dri") from None
         opengl.make_current()
         model, camera = self._env.mj_model, mujoco.MjvCamera()

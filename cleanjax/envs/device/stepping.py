@@ -32,7 +32,7 @@ class Worlds(NamedTuple):
     live: Array
     """False once the episode has ended."""
 
-    def abandoned(self, envs: np.ndarray) -> "Worlds":
+    def abandoned(self, envs: np.ndarray) -> Worlds:
         return self._replace(live=self.live & ~envs)
 
 
@@ -149,7 +149,7 @@ class DeviceEnv:
         parts = self.spaces.observation
         try:
             found = flatten(parts, obs)
-        except (KeyError, IndexError, TypeError):
+        except KeyError, IndexError, TypeError:
             raise UsageError(f"its observation must have these arrays: {', '.join(p.name for p in parts)}") from None
         for part, x in zip(parts, found, strict=True):
             # Several of gymnax's own declare the same numbers in another shape.

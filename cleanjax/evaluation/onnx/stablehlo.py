@@ -68,7 +68,7 @@ class Instruction:
         return [shape_of(operand) for operand in self.operands]
 
     @property
-    def body(self) -> list["Instruction"]:
+    def body(self) -> list[Instruction]:
         """What a reduction or a scatter applies to each pair of elements."""
         return [Instruction(operation) for operation in self.blocks[0].operations][:-1]
 

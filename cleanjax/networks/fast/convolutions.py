@@ -14,8 +14,6 @@ from jax import Array
 
 from cleanjax.networks.fast.layers import materialise
 
-# Such an XLA converts bfloat16 to float32 and back around every copy, so it is given the bits as integers.
-WIDENS_BFLOAT16 = jax.__version_info__ < (0, 12)
 # A kernel's gradient is faster as a few products, each over a share of the images, than as one.
 GROUPS = 4
 
@@ -71,7 +69,7 @@ def row_convolution(x: Array, kernel: Array) -> Array:
 
 
 def _forward(x: Array, kernel: Array, stride: int, padding: int, dtype: Any) -> tuple[Array, Any]:
-    x = _pack(x, dtype)
+    x = x.astype(dtype)
     return _dot(_patches(x, len(kernel), stride, padding), kernel.reshape(-1, kernel.shape[3])), (x, kernel)
 
 
@@ -80,9 +78,9 @@ def _backward(stride: int, padding: int, dtype: Any, saved: Any, grad: Array) ->
     size, _, channels, features = kernel.shape
     if padding:
         # The gradient's own patches serve both results.
-        patches = _patches(_pack(grad, dtype), size, 1, size - 1 - padding)
+        patches = _patches(grad.astype(dtype), size, 1, size - 1 - padding)
         x_grad = _dot(patches, kernel[::-1, ::-1].swapaxes(2, 3).reshape(-1, channels))
-        kernel_grad = _sum_of_outer_products(_unpack(x), patches).reshape(channels, size, size, features)
+        kernel_grad = _sum_of_outer_products(x, patches).reshape(channels, size, size, features)
         return x_grad, kernel_grad.transpose(1, 2, 0, 3)[::-1, ::-1]
     patch_grad = _dot(grad.astype(dtype), kernel.reshape(-1, features).T)
     x_grad = _add_up_patches(patch_grad, size, stride)
@@ -99,16 +97,7 @@ def _patches(x: Array, size: int, stride: int, padding: int) -> Array:
     for axis in (2, 1):
         reach = x.shape[axis] - size + 1
         x = jnp.concatenate([jax.lax.slice_in_dim(x, i, i + reach, stride, axis) for i in range(size)], -1)
-    return _unpack(x)
-
-
-def _pack(x: Array, dtype: Any) -> Array:
-    x = x.astype(dtype)
-    return x.view(jnp.uint16) if WIDENS_BFLOAT16 and dtype == jnp.bfloat16 else x
-
-
-def _unpack(x: Array) -> Array:
-    return x.view(jnp.bfloat16) if x.dtype == jnp.uint16 else x
+    return x
 
 
 def _add_up_patches(patches: Array, size: int, stride: int) -> Array:
@@ -128,7 +117,7 @@ def _add_up_patches(patches: Array, size: int, stride: int) -> Array:
 
 def _sum_of_outer_products(narrow: Array, wide: Array) -> Array:
     """Over all pixels."""
-    if len(narrow) % GROUPS == 0 and not WIDENS_BFLOAT16:
+    if len(narrow) % GROUPS == 0:
         narrow, wide = (x.reshape(GROUPS, -1, x.shape[3]) for x in (materialise(narrow.astype(wide.dtype)), wide))
         parts = jnp.einsum("gpi,gpj->gij", narrow, wide, preferred_element_type=jnp.float32)
         return materialise(materialise(parts).sum(0))
