@@ -21,6 +21,7 @@ def outcome(run):
     return {name: value for name, value in run.summary.items() if name not in ("sps", "wall_seconds")}
 
 
+@pytest.mark.long
 def test_a_time_limit_bootstraps_and_info_is_logged():
     class Constant(jax_envs.Clock):
         def reset_env(self, key, params):
@@ -37,6 +38,7 @@ def test_a_time_limit_bootstraps_and_info_is_logged():
     assert {name: value for name, value in last.items() if name in expected or "info" in name} == expected
 
 
+@pytest.mark.long
 def test_a_mask_is_obeyed_in_training_and_by_the_export():
     run = train("ppo", "--env-id jax_envs:Pick --num-envs 16 --hiddens 16 --learning-rate 0.01 --target-return 0.99")
     assert run.summary["status"] == "target_reached"
@@ -48,6 +50,7 @@ def test_a_mask_is_obeyed_in_training_and_by_the_export():
     assert onnxruntime.InferenceSession("policy.onnx").run(["action"], inputs)[0].tolist() == [2, 1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("remembering", [{"recurrent": "gru", "recurrent_size": 16}, {"frame_stack": 4}])
 def test_a_core_or_a_stack_of_frames_solves_the_memory_task(remembering):
     sizes = {"num_envs": 16, "hiddens": [16], "learning_rate": 0.01, "total_timesteps": 100_000}
@@ -56,6 +59,7 @@ def test_a_core_or_a_stack_of_frames_solves_the_memory_task(remembering):
     assert cleanjax.evaluate(result.policy, jax_envs.Recall(), greedy=True).mean_return == 1
 
 
+@pytest.mark.long
 def test_layouts_agree_also_where_minibatches_do_not_divide_the_steps():
     flags = f"{CARTPOLE} --num-steps 6 --num-minibatches 4 --total-timesteps 240"
     one = train("ppo", flags, "one")
@@ -65,6 +69,7 @@ def test_layouts_agree_also_where_minibatches_do_not_divide_the_steps():
     assert one.summary["episodic_return"] == many.summary["episodic_return"] > 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [
@@ -88,6 +93,7 @@ def test_a_run_that_is_stopped_twice_ends_as_one_that_never_stopped(algorithm, s
     assert whole.column("losses/value_loss") == resumed.column("losses/value_loss")
 
 
+@pytest.mark.long
 def test_a_state_with_keys_and_infinities_resumes_and_a_changed_one_starts_anew(capsys):
     flags = "--env-id jax_envs:Recall --num-envs 4 --num-steps 4 --hiddens 4 --no-anneal-lr --total-timesteps"
     train("ppo", f"{flags} 32")
@@ -102,6 +108,7 @@ def test_a_state_with_keys_and_infinities_resumes_and_a_changed_one_starts_anew(
     assert "so they start new episodes" in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_a_killed_run_ends_as_one_that_never_stopped():
     flags = f"{CARTPOLE} --total-timesteps 640 --checkpoint-every-seconds 0.001"
     kill = "self._journal.recorder._saving.result(); os.kill(os.getpid(), signal.SIGKILL)"
@@ -127,6 +134,7 @@ def test_two_hosts_agree_with_one_and_resume_to_the_bit_after_a_signal_and_a_kil
     assert outcome(Folder("host0")) == outcome(whole)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [

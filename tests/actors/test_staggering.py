@@ -59,6 +59,7 @@ def rollouts_of(monkeypatch, env, **settings):
     return Folder(result.run_dir), np.concatenate([rollout.valid[0, :-1] for rollout in seen])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -85,6 +86,7 @@ def test_without_it_they_stay_in_step(monkeypatch):
     assert (valid == valid[:, :1]).all()
 
 
+@pytest.mark.long
 def test_episodes_that_fit_into_a_rollout_are_left_alone(monkeypatch):
     _, valid = rollouts_of(monkeypatch, jax_envs.Clock, stagger=True, num_steps=8)
     assert (valid == valid[:, :1]).all()
@@ -107,6 +109,7 @@ def test_the_scores_stay_unbiased_where_lengths_vary():
     assert second_scores.mean() == pytest.approx(25, abs=1)
 
 
+@pytest.mark.long
 def test_layouts_agree_and_a_run_on_the_device_resumes_to_the_bit():
     def run(folder, stop_at=None, **layout):
         settings = SIZES | layout | {"total_timesteps": ENVS * 100, "max_episode_steps": LENGTH, "stagger": True}

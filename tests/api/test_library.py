@@ -38,6 +38,7 @@ def test_a_call_is_the_command(algorithm):
     assert cleanjax.train("CartPole-v1", script(algorithm).main, **TINY).run_dir != result.run_dir
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workers", [None, 2])
 def test_ids_classes_closures_and_instances_train_alike(workers):
     pay = np.array([2.0])
@@ -115,6 +116,7 @@ def test_ctrl_c_saves_and_raises_and_the_run_goes_on():
     assert cleanjax.train(resume="run").global_step == 320
 
 
+@pytest.mark.long
 def test_sigterm_saves_and_then_takes_its_course():
     callback = "lambda _: os.kill(os.getpid(), 15)"
     code = f"import cleanjax, os; cleanjax.train('CartPole-v1', run_dir='run', callback={callback}, **{TINY})"
@@ -122,6 +124,7 @@ def test_sigterm_saves_and_then_takes_its_course():
     assert Folder("run").summary["status"] == "interrupted"
 
 
+@pytest.mark.long
 def test_two_threads_at_once_give_what_each_gives_alone(monkeypatch):
     calls = [("CartPole-v1", {"learner_device_ids": (0, 1)}), (toy_envs.Echo, {"learner_device_ids": (0, 1)})] * 2
 
@@ -136,6 +139,7 @@ def test_two_threads_at_once_give_what_each_gives_alone(monkeypatch):
     assert len({result.run_dir for result in together}) == 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workers", [None, 1])
 def test_an_environment_that_hangs_ends_neither_the_caller_nor_its_children(workers):
     STARTED.append(child := subprocess.Popen([sys.executable, "-c", "import time; time.sleep(1000)"]))
@@ -144,6 +148,7 @@ def test_an_environment_that_hangs_ends_neither_the_caller_nor_its_children(work
     assert child.poll() is None
 
 
+@pytest.mark.long
 def test_the_process_is_left_as_it_was_and_what_comes_too_late_is_said():
     code = f"""
 import os, sys, warnings, jax, gymnasium, cleanjax
@@ -164,6 +169,7 @@ except cleanjax.UsageError as error:
     assert "JAX_NUM_CPU_DEVICES=3" in output
 
 
+@pytest.mark.long
 def test_further_calls_compile_nothing_and_hold_no_memory():
     code = f"""
 import ctypes, gc, sys, threading, jax.monitoring, psutil, cleanjax
@@ -203,6 +209,7 @@ def test_a_changed_variable_in_an_own_module_is_never_stale():
     assert digest(cleanjax.train("CartPole-v1", encoder=Scaled, **TINY)) != digest(blind)
 
 
+@pytest.mark.long
 def test_calls_that_each_compile_do_not_use_up_the_memory_mappings(here):
     code = f"""
 import pathlib, cleanjax, cleanjax.limits
@@ -224,6 +231,7 @@ def test_help_and_completion_show_every_setting():
     assert "gamma: The discount factor." in pydoc.render_doc(cleanjax.train)
 
 
+@pytest.mark.long
 def test_a_notebook_gets_a_bar_and_its_classes_reach_the_workers():
     from jupyter_client.manager import start_new_kernel
 

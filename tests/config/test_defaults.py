@@ -69,6 +69,7 @@ def test_a_mistake_in_a_presets_file_is_named(text, cause, here):
         planned("ppo", "--env-id CartPole-v1 --preset mine.toml")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("flags", "used"), [("--precision bfloat16", "bfloat16"), ("--network mlp", "float32")])
 def test_the_config_holds_the_precision_that_was_used(flags, used):
     config = train("ppo", f"--env-id toy_envs:BrightSide --network small --smoke-test {flags}").config

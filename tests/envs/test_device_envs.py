@@ -101,7 +101,8 @@ def test_a_mistake_gets_one_line(source, kwargs, message):
     assert "\n" not in str(refusal.value)
 
 
-def test_a_suite_that_is_not_installed_says_how_to_get_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pgx", None)
-    with pytest.raises(UsageError, match="pip install pgx"):
-        describe("pgx::2048")
+@pytest.mark.parametrize(("suite", "packages"), [("pgx", "pgx"), ("craftax", "--no-deps craftax imageio")])
+def test_a_suite_that_is_not_installed_says_how_to_get_it(suite, packages, monkeypatch):
+    monkeypatch.setitem(sys.modules, suite, None)
+    with pytest.raises(UsageError, match=f"pip install {packages}$"):
+        describe(f"{suite}::2048")

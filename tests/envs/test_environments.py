@@ -18,6 +18,7 @@ from cleanjax.training import Actors
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "sees", "does", "flags"),
     [
@@ -39,6 +40,7 @@ def test_spaces_train_and_load(algorithm, sees, does, flags):
     assert all(map(toy_envs.ACTIONS[does].contains, gymnasium.vector.utils.iterate(actions, chosen)))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "env_id", "family"),
     [
@@ -61,6 +63,7 @@ def test_vizdoom_pays_the_scenarios_own_reward():
         assert envs.recv().reward[0] == pytest.approx(4 * -0.0001, rel=0.1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "flags",
     [
@@ -78,6 +81,7 @@ def test_returns_are_raw_and_leave_out_the_reset_step(flags):
     assert {point["charts/avg_episodic_length"] for point in run.points[2:]} == {10}
 
 
+@pytest.mark.long
 def test_atari_rollouts_hold_envpools_own_stacks_and_log_whole_unclipped_games(monkeypatch):
     receive, rollouts = Actors.receive, []
     monkeypatch.setattr(Actors, "receive", lambda actors: rollouts.append(receive(actors)) or rollouts[-1])

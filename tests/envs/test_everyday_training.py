@@ -19,22 +19,26 @@ def digest(env, **settings):
     return Folder(cleanjax.train(env, **BRIEFLY, **settings).run_dir).summary["params_sha256"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("env", ["drawing_envs:Global", everyday.Unseeded("np_random")])
 def test_one_seed_gives_one_result_in_threads_in_workers_and_beside_an_evaluation(env):
     layouts = [{}, {"env_workers": 1}, {"eval_every": 32, "eval_episodes": 4}]
     assert len({digest(env, num_actor_threads=2, **layout) for layout in layouts}) == 1
 
 
+@pytest.mark.long
 def test_an_image_of_floats_learns_what_one_of_bytes_does():
     assert len({digest(everyday.Lamp(dtype), network="small") for dtype in ("uint8", "float32", "int64")}) == 1
 
 
+@pytest.mark.long
 def test_a_policy_on_stacked_colour_frames_takes_the_environments_own_observations():
     env = gymnasium.wrappers.FrameStackObservation(everyday.Lamp(), 4)
     policy = cleanjax.train(env, smoke_test=True, network="small", frame_stack=2).policy
     assert policy.act(env.reset(seed=1)[0][None]).shape == (1,)
 
 
+@pytest.mark.long
 def test_masks_hold_in_training_in_evaluation_and_in_a_loaded_policy():
     policy = cleanjax.train(everyday.Restricted("method"), **BRIEFLY).policy
     assert cleanjax.evaluate(policy, everyday.Restricted("action_mask"), episodes=4).mean_return == 4
@@ -49,6 +53,7 @@ def test_info_is_logged_and_scored():
     assert cleanjax.evaluate(result.policy, episodes=2).info == {"is_success": 1, "cost/fuel": 0.5, "cost/time": 4}
 
 
+@pytest.mark.long
 def test_a_factory_in_the_working_directory_trains_resumes_and_is_scored(here):
     (here / "my_task.py").write_text("import everyday\ndef make_env(): return everyday.Restricted('method')")
     launch("ppo", "--env-id my_task:make_env --num-envs 4 --num-steps 8 --total-timesteps 64 --run-dir run").expect(0)

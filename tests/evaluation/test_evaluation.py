@@ -58,6 +58,7 @@ def test_evaluation_is_repeatable_and_takes_a_checkpoint_and_a_protocol(command)
     assert "it has those of updates 2, 4" in command("eval run --checkpoint 3", 2).err
 
 
+@pytest.mark.long
 def test_atari_is_scored_against_humans_and_filmed_in_its_own_colours_and_speed(command):
     train("ppo", "--env-id Pong-v5 --preset fast --smoke-test")
     result = json.loads(command("eval run --episodes 1 --json").out)
@@ -95,6 +96,7 @@ def test_what_cannot_render_says_so(command):
     assert not list(Path("run").rglob("*.mp4*"))
 
 
+@pytest.mark.long
 def test_a_new_process_loads_the_same_policy_without_its_environment(monkeypatch):
     flags = "--env-id toy_envs:Shapes --env-kwargs does=box --hiddens 7 13 5 --activation gelu --smoke-test"
     policy = cleanjax.load_policy(train("appo", flags).path)
@@ -110,6 +112,7 @@ def test_a_new_process_loads_the_same_policy_without_its_environment(monkeypatch
     assert json.loads(Process("-c", code).expect(0)) == before.tolist()
 
 
+@pytest.mark.long
 def test_a_batch_in_chunks_acts_and_remembers_as_a_whole_one(monkeypatch):
     run = train("ppo", "--env-id CartPole-v1 --recurrent gru --recurrent-size 8 --smoke-test")
     obs = np.random.default_rng(0).normal(size=(2, 7, 4))
@@ -123,6 +126,7 @@ def test_a_batch_in_chunks_acts_and_remembers_as_a_whole_one(monkeypatch):
     np.testing.assert_allclose(play(), whole, atol=1e-5)
 
 
+@pytest.mark.long
 def test_an_export_runs_with_jax_alone_at_any_batch_size(command):
     flags = "--env-kwargs sees=nested does=tuple --network small --no-separate-critic --recurrent gru --smoke-test"
     policy = cleanjax.load_policy(train("impala", f"--env-id toy_envs:Shapes {flags}").path)
@@ -162,6 +166,7 @@ def test_a_missing_foreign_or_damaged_folder_gets_one_line(name, command):
     assert "--checkpoint" in command(f"{name} --help", 0).out
 
 
+@pytest.mark.long
 def test_followers_work_beside_a_live_run_and_end_with_it():
     run = Folder("run")
     scorer = Process("-m", "cleanjax", "eval", "run", "--follow", "--episodes", "2")

@@ -344,6 +344,7 @@ NETWORKS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", NETWORKS)
 def test_networks(name, here):
     observation, action, settings = NETWORKS[name]
@@ -398,11 +399,13 @@ def assert_the_command_exports():
             np.testing.assert_allclose(ours, theirs, **TOLERANCE)
 
 
+@pytest.mark.long
 def test_a_trained_policy_runs_without_jax(here):
     train("ppo", "--env-id Pendulum-v1 --recurrent lstm --normalize-obs --smoke-test")
     assert_the_command_exports()
 
 
+@pytest.mark.long
 def test_an_own_encoder_and_core_export_without_their_code(here):
     own = {"encoder": OwnEncoder, "core": nn.GRUCell(8), "env_kwargs": {"sees": "first", "does": "box"}}
     cleanjax.train("toy_envs:Shapes", "impala", run_dir="run", smoke_test=True, **own)

@@ -34,6 +34,7 @@ def assert_the_export_acts_as_the_loaded_policy(obs, *carry):
     np.testing.assert_array_equal(exported["action"], policy.act(obs))
 
 
+@pytest.mark.long
 def test_the_contrastive_loss_falls(here, capsys):
     shutil.copy(ROOT / "examples" / "ppo_cpc.py", here)
     flags = "--env-id CartPole-v1 --recurrent-size 16 --num-envs 8 --num-steps 16 --cpc-horizon 2 --cpc-coef 1"
@@ -47,6 +48,7 @@ def test_the_contrastive_loss_falls(here, capsys):
     assert_the_export_acts_as_the_loaded_policy(np.eye(4, dtype=np.float32), np.zeros((4, 32), np.float32))
 
 
+@pytest.mark.long
 def test_an_own_encoder_learns_and_loads_without_its_code(here, capsys, monkeypatch):
     monkeypatch.syspath_prepend(here)
     for name in ("custom_encoder.py", "forager.py"):
@@ -69,6 +71,7 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "flags"),
     [("ppo_cpc.py", "--env-id CartPole-v1 --recurrent-size 8"), ("custom_encoder.py", "--env-id forager:Forager-v0")],
@@ -79,11 +82,13 @@ def test_the_first_releases_examples_run_unchanged(name, flags, here):
     assert (run.summary["status"], (run.path / "policy.jax").exists()) == ("completed", True)
 
 
+@pytest.mark.long
 def test_the_first_releases_script_can_be_called_from_python():
     main = runpy.run_path(str(TESTS / "stored_scripts" / "ppo_cpc.py"))["main"]
     assert cleanjax.train("CartPole-v1", main, recurrent_size=8, total_timesteps=1024, cpc_coef=0.5).global_step == 1024
 
 
+@pytest.mark.long
 def test_a_transformer_core_solves_the_memory_task():
     core = example("transformer_core.py")["TransformerCore"](window=4)
     result = cleanjax.train("toy_envs:Recall", core=core, hiddens=[16], learning_rate=3e-3, target_return=0.95)
@@ -91,6 +96,7 @@ def test_a_transformer_core_solves_the_memory_task():
     assert cleanjax.evaluate(result.run_dir, greedy=True).mean_return == 1
 
 
+@pytest.mark.long
 def test_a_second_network_is_saved_resumed_and_the_same_in_every_layout(monkeypatch):
     main, sizes = example("ppo_rnd.py")["main"], {"num_envs": 8, "num_steps": 8, "log_frequency": 1, "bonus_coef": 0.5}
     one, two = (
@@ -118,6 +124,7 @@ def test_a_bonus_for_novelty_beats_plain_ppo_on_a_sparse_task():
     assert curious > plain + 0.3
 
 
+@pytest.mark.long
 def test_a_study_prunes_and_outlives_its_bad_trials():
     names = example("optuna_study.py")
     study = names["new_study"](12_000)

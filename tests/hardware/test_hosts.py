@@ -12,6 +12,7 @@ from support import ALGORITHMS, ENDLESS, TINY, Folder, at_update, largest_differ
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "layout"), list(zip(ALGORITHMS, ["", "--learner-device-ids 2 1", ""], strict=True))
 )
@@ -25,6 +26,7 @@ def test_two_processes_give_one_processs_result(algorithm, layout, here):
     assert not (here / "host1").exists()
 
 
+@pytest.mark.long
 def test_a_signal_to_one_stops_both_and_both_resume_from_process_zero():
     flags, run = f"{TINY} --total-timesteps 640", Folder("host0")
     for process in pair("ppo", flags, (None, at_update(5, "os.kill(os.getpid(), signal.SIGTERM)"))):
@@ -56,6 +58,7 @@ def test_different_settings_are_refused_before_training(here):
     assert not list(here.iterdir())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("victim", "fault", "message"),
     [
@@ -74,6 +77,7 @@ def test_a_peer_that_dies_hangs_or_raises_ends_the_other(victim, fault, message)
         assert [path.name for path in Folder("host0").checkpoints] == ["3"]
 
 
+@pytest.mark.long
 def test_the_coordinator_listens_on_loopback_only():
     processes = pair("ppo", f"{TINY} {ENDLESS}")
     processes[0].until(lambda: Folder("host0").points)
@@ -85,6 +89,7 @@ def test_the_coordinator_listens_on_loopback_only():
         process.expect(130)
 
 
+@pytest.mark.long
 def test_evaluations_decide_the_target_on_every_host():
     flags = f"{TINY} {ENDLESS} --eval-every 128 --eval-episodes 2 --target-return 1"
     for process in pair("ppo", flags):

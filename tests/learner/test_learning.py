@@ -10,6 +10,7 @@ pytestmark = pytest.mark.usefixtures("here")
 ONE = np.ones((1, 1), np.float32)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "flags"),
     [
@@ -24,6 +25,7 @@ def test_the_value_bootstraps_through_time_limits_and_comes_in_reward_units(algo
     assert cleanjax.load_policy(run.path).value(ONE)[0] == pytest.approx(10, abs=0.3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algorithm", ["ppo", "appo"])
 def test_a_centered_critic_finds_a_distant_value_at_once(algorithm):
     task = "--env-id toy_envs:Constant --env-kwargs limit=5 --gamma 0.999 --total-timesteps 5k --center-values"
@@ -36,6 +38,7 @@ def test_the_better_arm_wins(algorithm):
     assert cleanjax.load_policy(run.path).act(ONE.repeat(2000, 0), deterministic=False).mean() > 0.95
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("algorithm", "memory"), [("ppo", "gru --bptt-length 16"), ("impala", "lstm")])
 def test_memory_solves_what_no_feed_forward_policy_can(algorithm, memory):
     flags = f"--env-id toy_envs:Recall --recurrent-size 16 --recurrent {memory} --target-return 0.95"
@@ -54,18 +57,21 @@ def test_without_memory_the_same_task_stays_at_chance():
     assert train("ppo", "--env-id toy_envs:Recall --total-timesteps 30k").summary["episodic_return"] < 0.7
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("algorithm", "where"), [("impala", "observation"), ("appo", "info")])
 def test_a_masked_action_is_never_taken(algorithm, where):
     run = train(algorithm, f"--env-id toy_envs:Masked --env-kwargs where={where} --target-return 0.95")
     assert run.summary["status"] == "target_reached"
 
 
+@pytest.mark.long
 def test_agents_that_leave_at_different_times_learn_one_policy():
     run = train("appo", "--env-id toy_envs:parallel_env --num-envs 4 --env-workers 2 --target-return 1.9")
     assert run.summary["status"] == "target_reached"
     assert run.points[-1]["charts/avg_episodic_length"] == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_continuous_task_is_learned(algorithm):
     run = train(algorithm, "--env-id toy_envs:Target --total-timesteps 40k --initial-std 0.3")
@@ -73,6 +79,7 @@ def test_a_continuous_task_is_learned(algorithm):
     np.testing.assert_allclose(cleanjax.load_policy(run.path).act(goals), goals, atol=0.2)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("network", ["nature", "resnet --channels 8"])
 def test_a_built_in_convolutional_encoder_learns(network):
     flags = "--num-envs 16 --num-steps 16 --hiddens 32 --learning-rate 1e-3 --total-timesteps 20k --target-return 0.95"
@@ -81,6 +88,7 @@ def test_a_built_in_convolutional_encoder_learns(network):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "unit", "pay"), [("ppo", 1e-7, 1), ("ppo", 1, 1e-7), ("impala", 1e-7, 1e-7), ("appo", 1e7, 1e7)]
 )
@@ -91,6 +99,7 @@ def test_units_do_not_matter(algorithm, unit, pay, capsys):
     assert "return 0.00" not in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_stacked_frames_solve_what_one_cannot_and_a_loaded_policy_stacks_them_itself():
     run = train("ppo", "--env-id toy_envs:Recall --frame-stack 4 --target-return 0.95")
     assert run.summary["status"] == "target_reached"
@@ -99,6 +108,7 @@ def test_stacked_frames_solve_what_one_cannot_and_a_loaded_policy_stacks_them_it
     assert [policy.act(obs).tolist() for obs in ([0, 1], [2, 2], [2, 2], [3, 3])][-1] == [0, 1]
 
 
+@pytest.mark.long
 def test_only_the_critic_sees_the_privileged_state():
     flags = "--env-id toy_envs:Echo --env-kwargs secret=true --total-timesteps 20k"
     blind = train("ppo", flags)

@@ -57,6 +57,7 @@ def test_the_devices_that_the_script_chooses_are_used(monkeypatch, capsys):
     assert "on the devices that the script chose" in capsys.readouterr().err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("recurrent", ["", "--recurrent gru --recurrent-size 8 --bptt-length 4"])
 def test_a_loss_with_random_keys_is_the_same_in_every_layout(recurrent):
     noisy = """    noise = jax.vmap(jax.vmap(lambda key: jax.random.normal(key, (4,))))(rollout.keys)
@@ -74,6 +75,7 @@ def test_a_loss_with_random_keys_is_the_same_in_every_layout(recurrent):
     assert np.mean(one.column("losses/square")) == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("network", ["resnet", "small"])
 def test_a_loss_gets_images_unfolded(network):
     agent = planned(
@@ -89,6 +91,7 @@ def test_a_loss_gets_images_unfolded(network):
     np.testing.assert_array_equal(again, stored)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_rate_follows_the_kl_across_the_whole_update(algorithm, monkeypatch):
     """With one gradient step, the KL before it is zero."""
@@ -107,6 +110,7 @@ def test_the_rate_follows_the_kl_across_the_whole_update(algorithm, monkeypatch)
     assert run.column("charts/learning_rate") == pytest.approx(0.02 / 1.5 ** np.arange(5))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("algorithm", ["ppo", "appo"])
 def test_moving_the_value_normaliser_moves_no_value(algorithm, monkeypatch):
     epoch, units = Learner.epoch, []
@@ -136,6 +140,7 @@ class Counting(nn.Module):
         return {"trace": (trace,), "steps": carry["steps"] + 1}, output
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("core", "bptt_length", "starts"), [(Counting, None, 1), (nn.LSTMCell(3), 4, 3)])
 def test_the_learner_reproduces_an_own_core_from_few_stored_carries(core, bptt_length, starts, monkeypatch):
     normalise, shapes = Learner.normalise, []

@@ -12,6 +12,7 @@ from support import ENDLESS, STARTED, TINY, Folder, at_update, eventually, exit_
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.long
 def test_a_slow_close_costs_no_output_and_is_waited_for(here):
     launch("ppo", "--env-id toy_envs:SlowToClose --total-timesteps 1024 --save-model --run-dir run").expect(0)
     assert (here / "run" / "policy.jax").exists()
@@ -32,6 +33,7 @@ def unread(flags, output):
     return process
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("output", ["terminal", "pipe"])
 def test_nobody_needs_to_read(output):
     process = unread("--env-id toy_envs:Chatty --num-envs 2 --num-steps 4 --total-timesteps 800 --save-model", output)
@@ -49,6 +51,7 @@ def test_a_stall_is_noticed_without_a_terminal():
     assert "has had no answer" in (Folder("run").path / "train.log").read_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("ignored", "status", "updates"), [(False, 129, 3), (True, 0, 10)])
 def test_a_hangup_saves_like_sigterm_unless_it_is_ignored(ignored, status, updates):
     prelude = at_update(3, "os.kill(os.getpid(), signal.SIGHUP)")
@@ -57,6 +60,7 @@ def test_a_hangup_saves_like_sigterm_unless_it_is_ignored(ignored, status, updat
     assert Folder("run").summary["updates"] == updates
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("step", ["ending.write_outputs", "recorder.Recorder.summarise"])
 def test_a_kill_after_the_last_checkpoint_is_mended_by_the_same_command(step, here):
     flags = f"{TINY} --total-timesteps 640 --log-frequency 4 --save-model --eval-every 1000"

@@ -1,5 +1,6 @@
 """An error in any thread or process, a NaN or a stall ends the run with its cause."""
 
+import re
 import time
 
 import numpy as np
@@ -54,6 +55,7 @@ def test_an_actors_error_ends_a_learner_that_cannot_look_up(here):
     assert "the simulator broke" in output
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workers", [0, 1])
 def test_an_environment_that_never_returns_is_a_stall(workers, here):
     output = launch("impala", f"{FAULTY} fault=hang --stall-timeout 4 --env-workers {workers} --run-dir run").expect(1)
@@ -84,7 +86,7 @@ def test_a_nan_is_named_and_never_saved(quantity, capsys):
 
 def test_a_loss_that_overflows_is_named(capsys):
     assert exit_status(train, "impala", f"{FAULTY} reward=1e30 --no-normalize-reward") == 1
-    assert "value_loss: NaN or infinite in update 1" in capsys.readouterr().err
+    assert re.search(r"value_loss[\w, ]*: NaN or infinite in update 1", capsys.readouterr().err)
     assert not Folder("run").checkpoints
 
 

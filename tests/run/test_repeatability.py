@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("here")
 FIVE_UPDATES = f"{TINY} --total-timesteps 320"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("algorithm", "flags", "layouts"),
     [
@@ -38,6 +39,7 @@ def test_every_layout_gives_the_same_parameters(algorithm, flags, layouts):
         assert other.summary["episodic_return"] == plain.summary["episodic_return"]
 
 
+@pytest.mark.long
 def test_chunks_in_threads_give_the_same_update_as_a_whole_minibatch():
     flags = "--env-id Pong-v5 --preset fast --precision float32 --optimizer rmsprop --num-envs 2 --num-steps 10"
     flags += " --num-minibatches 2 --total-timesteps 40"
@@ -47,6 +49,7 @@ def test_chunks_in_threads_give_the_same_update_as_a_whole_minibatch():
     assert chunked.column("losses/grad_norm") == pytest.approx(whole.column("losses/grad_norm"), rel=1e-3)
 
 
+@pytest.mark.long
 def test_sequences_in_threads_give_the_same_update_as_one_scan(monkeypatch):
     flags = f"{FIVE_UPDATES} --recurrent lstm --recurrent-size 8 --recurrent-layers 2 --bptt-length 4"
     scanned = train("ppo", flags)
@@ -55,6 +58,7 @@ def test_sequences_in_threads_give_the_same_update_as_one_scan(monkeypatch):
     assert 0 < largest_difference(scanned, train("ppo", flags, "chunks")) < 1e-4
 
 
+@pytest.mark.long
 def test_accumulation_changes_neither_the_schedule_nor_the_result():
     flags = f"{TINY} --total-timesteps 640 --learning-rate 1e-3"
     runs = [train("ppo", f"{flags} --gradient-accumulation-steps {n}", f"run{n}") for n in (1, 2, 4)]
@@ -122,6 +126,7 @@ def test_the_lag_is_exact_and_the_learner_reproduces_the_actors(flags, lag, monk
     assert any(ended)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("learner", [0, 1], ids=["shared", "its own"])
 def test_the_accelerators_path_gives_the_cpus_result(learner, monkeypatch):
     """Plain convolutions, in chunks from the host or in one scan, here on a CPU."""

@@ -18,6 +18,7 @@ def test_the_folder_holds_the_documented_records():
     assert [path.name for path in run.checkpoints] == ["10"]
 
 
+@pytest.mark.long
 def test_the_first_command_works_as_typed_on_virtual_devices(here):
     output = launch("ppo", "--learner-device-ids 1 2 --smoke-test").expect(0)
     assert "Devices: virtual CPU devices" in output
@@ -49,6 +50,7 @@ def test_sampler_only_learns_nothing():
     assert long.summary["sps"] > 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("envs", [2, 8])
 def test_the_target_network_is_refreshed_by_updates(envs):
     run = train("appo", f"{TINY} --num-envs {envs} --total-timesteps {12 * 8 * envs} --target-update-period 4")
@@ -57,6 +59,7 @@ def test_the_target_network_is_refreshed_by_updates(envs):
     assert (arrays["extras.target.params.policy_head.kernel"] == arrays["policy.params.policy_head.kernel"]).all()
 
 
+@pytest.mark.long
 def test_a_tracked_run_keeps_its_tags_and_its_id_and_writes_no_secret(monkeypatch):
     monkeypatch.setenv("WANDB_TAGS", "my-own-tag")
     monkeypatch.setenv("SOME_TOKEN", "hunter2-hunter2")
@@ -69,6 +72,7 @@ def test_a_tracked_run_keeps_its_tags_and_its_id_and_writes_no_secret(monkeypatc
     assert not [path for path in run.path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+@pytest.mark.long
 def test_a_long_run_neither_recompiles_nor_grows():
     prelude = """
 import jax.monitoring, psutil

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.usefixtures("here")
 ECHO = "--env-id toy_envs:Echo --num-envs 8 --num-steps 8 --num-minibatches 2"
 
 
+@pytest.mark.long
 def test_the_episodes_that_end_first_decide_nothing_after_a_start_or_a_resume():
     flags = "--env-id toy_envs:Lottery --num-envs 256 --num-steps 4 --target-return -30"
     for updates in (40, 80):
@@ -24,6 +25,7 @@ def test_the_episodes_that_end_first_decide_nothing_after_a_start_or_a_resume():
     assert json.loads(best.read_text())["rank"]["score"] < -30
 
 
+@pytest.mark.long
 def test_the_best_is_the_policy_before_a_collapse_although_no_checkpoint_was_due():
     run = train("ppo", "--env-id CartPole-v1 --total-timesteps 100k --no-anneal-lr --lr-schedule 85=10 86=0")
     best, latest = (cleanjax.load_policy(run.path, name) for name in ("best", "latest"))
@@ -67,6 +69,7 @@ def test_the_target_goes_by_the_evaluation_and_the_run_ends_with_that_policy(cap
     assert "Target reached already" in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_an_evaluation_that_is_cut_off_is_made_after_the_resume():
     flags, run = f"{TINY} --total-timesteps 640 --eval-every 256", Folder("run")
     stuck = "from cleanjax.run.evaluator import Evaluator\nEvaluator.poll = lambda *_: None"
@@ -81,6 +84,7 @@ def test_an_evaluation_that_is_cut_off_is_made_after_the_resume():
     assert run.points[3]["eval/mean_return"] == whole.points[3]["eval/mean_return"]
 
 
+@pytest.mark.long
 def test_an_evaluation_that_hangs_or_raises_fails_the_saved_run():
     flags = "--env-id toy_envs:Constant --num-envs 2 --num-steps 4 --total-timesteps 80 --eval-every 40 --run-dir run"
     output = launch("ppo", f"{flags} --eval-env-kwargs fault=hang fault_at=1 --stall-timeout 2").expect(1)
@@ -98,6 +102,7 @@ def test_numbers_in_info_are_logged_and_evaluated():
     assert cleanjax.evaluate(run.path, greedy=True).info == {"is_success": 1, "distance": 0.5}
 
 
+@pytest.mark.long
 def test_each_team_gets_its_return():
     run = train("ppo", "--env-id toy_envs:Teams --num-envs 4 --num-steps 4 --total-timesteps 96")
     expected = {"red_return": 1, "blue_return": 2.5}
@@ -105,6 +110,7 @@ def test_each_team_gets_its_return():
     assert cleanjax.evaluate(run.path, episodes=3).info == expected
 
 
+@pytest.mark.long
 def test_a_short_run_logs_every_update_and_a_long_one_fewer():
     updates = train("impala", "--env-id CartPole-v1 --num-envs 2 --num-steps 2 --total-timesteps 1200").column("update")
     assert updates == [*range(1, 200), *range(200, 301, 2)]

@@ -49,6 +49,7 @@ def test_only_unfinished_work_with_the_same_settings_and_budget_resumes_by_itsel
     assert len({third, fresh, unnamed(SHORT)}) == 3, "a run that --fresh has passed over stays behind"
 
 
+@pytest.mark.long
 def test_another_precision_of_an_image_encoder_is_another_run():
     flags = f"{SHORT} --env-id toy_envs:BrightSide --network small --hiddens 4 --total-timesteps 64 --precision"
     assert unfinish(unnamed(f"{flags} float32")) != unnamed(f"{flags} bfloat16")
@@ -79,6 +80,7 @@ def test_the_code_is_what_training_imports():
     assert PACKAGE / "impala_atari.py" in source_files([Path("driver.py")])
 
 
+@pytest.mark.long
 def test_another_encoder_or_an_extended_source_makes_a_new_run():
     first = unfinish(unnamed(SHORT, encoder=partial(Wide, width=4)))
     assert unnamed(SHORT, encoder=partial(Wide, width=5)) != first
@@ -114,6 +116,7 @@ def test_no_stale_export_passes_as_the_current_one():
     assert (run.path / "policy-before-update-4.jax").read_bytes() == exported
 
 
+@pytest.mark.long
 def test_a_smoke_test_always_trains_and_overwrites_no_real_run(capsys):
     for flags in ("", "", "--hiddens 3"):
         assert train("ppo", f"--env-id CartPole-v1 --smoke-test {flags}").column("update") == [1, 2, 3]
@@ -179,6 +182,7 @@ def test_a_run_with_an_own_encoder_opens_when_its_stored_network_does_not(capsys
     assert cleanjax.load_policy("run").progress.update == 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stored", sorted((TESTS / "stored_runs").glob("format*")), ids=lambda path: path.name)
 def test_a_released_run_opens_and_goes_on_by_its_name_alone(stored):
     run, expected = Folder(shutil.copytree(stored, "run")), json.loads((stored / "expected.json").read_text())

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("here")
 TEN_UPDATES = f"{TINY} --total-timesteps 640 --learning-rate 1e-3"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("algorithm", "number"), [("ppo", signal.SIGTERM), ("appo", signal.SIGINT)])
 def test_after_a_signal_the_same_command_goes_on_in_another_layout(algorithm, number, here):
     launch(algorithm, TEN_UPDATES, at_update(5, f"os.kill(os.getpid(), {int(number)})")).expect(128 + number)
@@ -63,6 +64,7 @@ def survives_kills(kills):
     return during_a_save
 
 
+@pytest.mark.long
 def test_a_run_survives_being_killed():
     survives_kills(2)
 

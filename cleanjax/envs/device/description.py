@@ -42,7 +42,9 @@ def describe_named(env_id: str, kwargs: dict[str, Any], limit: int | None, store
     if suite not in ADAPTERS:
         raise UsageError(f"--env-id {env_id}: there is no suite {suite!r}; try {', '.join(ADAPTERS)}")
     if find_spec(PACKAGES[suite]) is None:
-        raise UsageError(f"--env-id {env_id} needs a package that is not installed: pip install {suite}")
+        # Craftax asks for pygame, which has no build for this Python and serves only its own player.
+        packages = "--no-deps craftax imageio" if suite == "craftax" else suite
+        raise UsageError(f"--env-id {env_id} needs a package that is not installed: pip install {packages}")
     adapter = ADAPTERS[suite]
     known = {each.lower(): each for each in adapter.names()}
     if name.lower() not in known:

@@ -71,6 +71,7 @@ def in_the_tpu_page():
     return [unwrapped(words) for words in shell_commands("tpu.md") if any("_atari" in word for word in words)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("source", "fewest"),
     [pytest.param(in_benchmark, 400, marks=pytest.mark.manual), (in_the_sweeps_page, 50), (in_the_tpu_page, 4)],
