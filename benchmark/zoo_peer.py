@@ -1,6 +1,6 @@
 """Stable-Baselines3's PPO with the settings that its Zoo (Raffin 2020) has tuned for a task. Prints one JSON line.
 
-    python benchmark/sb3_peer.py LunarLander-v3 --seed 1
+    python benchmark/zoo_peer.py LunarLander-v3 --seed 1
 
 Run it in an environment that has `stable-baselines3`, `gymnasium[mujoco]` and `box2d`.
 """
