@@ -73,7 +73,7 @@ def arithmetic(precision: str) -> Arithmetic:
     cpu_info = Path("/proc/cpuinfo")
     native = accelerated() or (cpu_info.exists() and "avx512_bf16" in cpu_info.read_text())
     half = native if precision == "auto" else precision == "bfloat16"
-    return Arithmetic(jnp.bfloat16 if half else jnp.float32, patches=not accelerated())
+    return Arithmetic(jnp.bfloat16 if half else jnp.float32, on_cpu=not accelerated())
 
 
 def free_memory(args: Settings) -> int:

@@ -36,7 +36,7 @@ class Agent:
         self.spaces = stacked_spaces(spaces, settings.frame_stack)
         self.rewards = RewardRule(settings.reward_scale, settings.reward_clip)
         arithmetic = arithmetic or Arithmetic()
-        self.traced = settings, spaces, encoder, core, jnp.dtype(arithmetic.dtype), arithmetic.patches
+        self.traced = settings, spaces, encoder, core, jnp.dtype(arithmetic.dtype), arithmetic.on_cpu
         self._folded_for = "mlp" if encoder else settings.network
         built_in = partial(Encoder, settings, self.spaces, arithmetic)
         self.network = ActorCritic(settings, self.spaces, _factory(encoder) or built_in, _factory(core))

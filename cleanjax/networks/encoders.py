@@ -79,8 +79,13 @@ class Arithmetic(NamedTuple):
     """How convolutions are computed. It changes the speed and the rounding, and not the function."""
 
     dtype: Any = jnp.float32
-    patches: bool = False
-    """As matrix products, for a CPU. There `dtype` is for those products alone."""
+    on_cpu: bool = False
+    """There `dtype` is for the convolutions' products alone."""
+
+    @property
+    def patches(self) -> bool:
+        """On a CPU, only a matrix product gains from bfloat16. In float32, XLA's own convolution is as fast."""
+        return self.on_cpu and self.dtype != jnp.float32
 
 
 class Conv(nn.Module):
@@ -128,7 +133,7 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, inputs: dict[str, Array]) -> Array:
         settings, inputs = self.settings, dict(inputs)
-        dtype = jnp.float32 if self.arithmetic.patches or settings.network in UNFOLDED else self.arithmetic.dtype
+        dtype = jnp.float32 if self.arithmetic.on_cpu or settings.network in UNFOLDED else self.arithmetic.dtype
         if settings.network != "mlp":
             convolve = self._resnet if settings.network == "resnet" else self._convolutions
             images = [part for part in self.spaces.images if part.name in inputs]
@@ -141,7 +146,7 @@ class Encoder(nn.Module):
 
     @nn.nowrap
     def _convolutions(self, x: Array, image_shape: tuple[int, ...]) -> Array:
-        by_rows = is_narrow_grid(self.settings.network, image_shape) and self.arithmetic.patches
+        by_rows = is_narrow_grid(self.settings.network, image_shape) and self.arithmetic.on_cpu
         arithmetic = (
             self.arithmetic._replace(dtype=jnp.float32) if self.settings.network in UNFOLDED else self.arithmetic
         )

@@ -39,6 +39,7 @@ def convolve(x, kernel, stride, padding):
     return jax.lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("images", "size", "stride", "padding"),
     [(2, 3, 1, 1), (4, 3, 1, 1), (1, 3, 1, 0), (8, 4, 2, 0), (3, 3, 2, 0), (4, 2, 1, 0)],
@@ -83,6 +84,7 @@ def plain_recurrence(kind, params, x, stored, valid, bptt_length):
     return jnp.stack(outputs), memory
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("kind", "bptt_length"), [("gru", None), ("gru", 2), ("lstm", 3), ("lstm", 16)])
 def test_recurrent_layers_with_restarts_and_episode_ends(kind, bptt_length):
     layer, x, valid = RecurrentLayer(kind, 4, bptt_length), normal(7, 5, 3), normal(7, 5) > -0.8
@@ -123,15 +125,16 @@ def plain_encoder(network, params, x):
 @pytest.mark.parametrize(
     ("network", "shape", "arithmetic", "tolerance"),
     [
-        ("resnet", (13, 10, 3), Arithmetic(patches=True), 1e-4),
-        ("resnet", (12, 10, 4), Arithmetic(patches=True), 1e-4),
+        ("resnet", (13, 10, 3), Arithmetic(on_cpu=True), 1e-4),
+        ("resnet", (12, 10, 4), Arithmetic(on_cpu=True), 1e-4),
+        ("resnet", (12, 10, 4), Arithmetic(jnp.bfloat16, on_cpu=True), 3e-2),
         ("resnet", (12, 8, 4), Arithmetic(), 1e-4),
-        ("nature", (47, 38, 4), Arithmetic(patches=True), 1e-4),
+        ("nature", (47, 38, 4), Arithmetic(on_cpu=True), 1e-4),
         ("nature", (36, 44, 1), Arithmetic(jnp.bfloat16), 3e-2),
-        ("small", (42, 32, 4), Arithmetic(jnp.bfloat16, patches=True), 3e-2),
+        ("small", (42, 32, 4), Arithmetic(jnp.bfloat16, on_cpu=True), 3e-2),
         ("small", (25, 29, 3), Arithmetic(), 1e-4),
-        ("grid", (12, 9, 5), Arithmetic(jnp.bfloat16, patches=True), 1e-4),
-        ("grid", (8, 20, 2), Arithmetic(patches=True), 1e-4),
+        ("grid", (12, 9, 5), Arithmetic(jnp.bfloat16, on_cpu=True), 1e-4),
+        ("grid", (8, 20, 2), Arithmetic(on_cpu=True), 1e-4),
     ],
 )
 def test_a_folded_encoder_is_the_plain_network(network, shape, arithmetic, tolerance):

@@ -1,8 +1,8 @@
 """Convolutions that give the plain one's values and gradients in less time. Images are `[N, H, W, C]`.
 
 *Folding* moves blocks of pixels into channels, which turns a first layer with few channels into a 2 x 2
-convolution with many. On a CPU a convolution is then a matrix product over patches, which XLA runs near
-the processor's peak, and in bfloat16 too.
+convolution with many. On a CPU, XLA multiplies in bfloat16 only in a matrix product, so there such a convolution
+is a product over patches.
 """
 
 from functools import partial
@@ -48,9 +48,6 @@ def fold_kernel(kernel: Array, stride: int, block: int) -> Array:
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
 def patch_convolution(x: Array, kernel: Array, stride: int, padding: int, dtype: Any) -> Array:
     """Multiplies in `dtype`, and adds up in float32. Only a stride of 1 may have padding."""
-    if dtype == jnp.float32:
-        # With no gradient to follow, XLA's own is the faster.
-        return plain_convolution(x, kernel, stride, padding, dtype)
     return _forward(x, kernel, stride, padding, dtype)[0]
 
 
