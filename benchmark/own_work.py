@@ -20,14 +20,16 @@ from cleanjax.limits import usable_cores
 
 HERE = Path(__file__).absolute().parent
 SIZES = {"num_envs": 16, "num_steps": 32, "num_minibatches": 4, "update_epochs": 4}
-VECTORS = SIZES | {"env": "Herd", "images": False}
-IMAGES = SIZES | {"env": "DrawnHerd", "images": True}
+VECTORS = SIZES | {"env": "Herd", "images": False, "separate_critic": True}
+IMAGES = SIZES | {"env": "DrawnHerd", "images": True, "separate_critic": False}
+# Sample Factory cannot train a recurrent core with a separate critic.
+RECURRENT_VECTORS = VECTORS | {"separate_critic": False, "recurrent_size": 128}
 WORK = {
     "vectors": VECTORS,
     "images": IMAGES,
     "stalls": VECTORS | {"env": "StallingHerd"},
-    "gru": VECTORS | {"recurrent": "gru", "recurrent_size": 128},
-    "lstm": VECTORS | {"recurrent": "lstm", "recurrent_size": 128},
+    "gru": RECURRENT_VECTORS | {"recurrent": "gru"},
+    "lstm": RECURRENT_VECTORS | {"recurrent": "lstm"},
     "gru-images": IMAGES | {"recurrent": "gru", "recurrent_size": 512},
     "lstm-images": IMAGES | {"recurrent": "lstm", "recurrent_size": 512},
 }
@@ -35,7 +37,7 @@ LIKE_THE_PEERS = (
     "--optimizer adam --precision float32 --no-normalize-obs --no-normalize-value --no-layer-norm --no-stagger "
     "--adaptive-lr-kl None"
 )
-FOR_VECTORS = "--hiddens 64 64 --activation tanh --separate-critic --log-frequency 10"
+FOR_VECTORS = "--hiddens 64 64 --activation tanh --log-frequency 10"
 FOR_IMAGES = "--network nature --hiddens 512 --activation relu"
 
 
@@ -53,7 +55,7 @@ class Options:
 
 
 def our_flags(work: dict) -> str:
-    sizes = " ".join(f"--{name} {value}" for name, value in work.items() if name not in ("env", "images"))
+    sizes = " ".join(f"--{name}={value}" for name, value in work.items() if name not in ("env", "images"))
     network = FOR_IMAGES if work["images"] else FOR_VECTORS
     return f"ppo --env-id own_envs:{work['env']} {sizes} {LIKE_THE_PEERS} {network}"
 

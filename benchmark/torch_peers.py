@@ -63,12 +63,13 @@ def sample_factory(mode: str, work: dict[str, Any]) -> None:
         "num_epochs": work["update_epochs"],
         "normalize_input": False,
         "normalize_returns": False,
+        "actor_critic_share_weights": not work["separate_critic"],
         "use_rnn": "recurrent" in work,
     }
     if work["images"]:
         flags |= {"encoder_conv_architecture": "convnet_atari", "nonlinearity": "relu", "obs_scale": 255}
     else:
-        flags |= {"nonlinearity": "tanh", "actor_critic_share_weights": False}
+        flags |= {"nonlinearity": "tanh"}
     if "recurrent" in work:
         flags |= {"rnn_type": work["recurrent"], "rnn_size": work["recurrent_size"], "recurrence": work["num_steps"]}
     words = [*(f"--{name}={value}" for name, value in flags.items()), "--encoder_mlp_layers", "64", "64"]

@@ -94,11 +94,13 @@ def score(
     envs = range(min(num_envs, episodes))
     quotas = np.array([len(range(index, episodes, len(envs))) for index in envs])
     env_seeds = np.array(evaluation_seeds(seed, envs))
+    trained_with = policy.config["settings"]
+    workers = trained_with["env_workers"] and trained_with["env_workers"] * trained_with["num_actor_threads"]
     with ExitStack() as stack:
         players = []
         for pool in np.array_split(envs, min(POOLS, len(envs))):
             own = env_seeds[pool].tolist()
-            batch = stack.enter_context(closing(open_batch(limited, own, policy.config["settings"]["env_workers"])))
+            batch = stack.enter_context(closing(open_batch(limited, own, workers)))
             players.append((Player(policy, env, batch, own, greedy), quotas[pool].tolist()))
         playing = players
         while playing := [each for each in playing if _play_on(*each)]:

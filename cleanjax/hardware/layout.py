@@ -10,6 +10,8 @@ from cleanjax.config.settings import Settings
 SMOKE_TEST_UPDATES = 3
 # On an accelerator the emulator is the limit. More, smaller pools keep it busy while actions are chosen.
 FEWEST_ENVS_PER_THREAD = 32
+# A slow step holds up all the environments of its thread. More threads than this would mostly wait for the GIL.
+THREADS_FOR_WORKERS = 4
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,15 @@ class Layout:
         if args.smoke_test:
             layout = layout._with(total_timesteps=SMOKE_TEST_UPDATES * layout.batch_size, log_frequency=1)
         return layout
+
+    def with_workers_shared_out(self, given: Collection[str]) -> Layout:
+        """Divides a lone thread's worker processes, and its environments, among several threads."""
+        args, workers = self.args, self.args.env_workers or 0
+        chosen = "num_actor_threads" in given or args.local_num_envs or args.async_batch_size or args.resume
+        if chosen or args.num_actor_threads > 1 or workers < THREADS_FOR_WORKERS:
+            return self
+        threads = math.gcd(THREADS_FOR_WORKERS, workers, args.num_envs // self.threads)
+        return self._with(num_actor_threads=threads, env_workers=workers // threads)
 
     def problems(self) -> Iterator[str]:
         args = self.args

@@ -152,6 +152,8 @@ def lay_out(
     layout = Layout(args, *counts, env.agents if env else 1, processes, process)
     if layout.can_be_divided:
         layout = layout.fitted(request.settings, accelerated)
+        if env is not None and env.backend != "envpool":
+            layout = layout.with_workers_shared_out(request.settings)
         problems += layout.problems()
     return layout
 

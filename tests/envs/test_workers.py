@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 import everyday
 import psutil
 import pytest
+from support import planned
 
 from cleanjax.envs import workers
 from cleanjax.envs.catalogue import describe, open_envs
@@ -115,3 +116,20 @@ def test_workers_print_into_a_closed_pipe_unharmed(here):
     done = subprocess.run([sys.executable, "-c", TRAINER.format({})], stdout=writer, stderr=subprocess.PIPE, timeout=60)
     os.close(writer)
     assert (done.returncode, done.stderr, len(list(here.glob("*.closed")))) == (0, b"", 2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "threads", "workers_of_each"),
+    [
+        ("--env-workers 16", 4, 4),
+        ("--env-workers 6", 2, 3),
+        ("--env-workers 8 --num-envs 9 --num-minibatches 1", 1, 8),
+        ("--env-workers 2", 1, 2),
+        ("--env-workers 8 --num-actor-threads 1", 1, 8),
+        ("--env-workers 8 --async-batch-size 16", 1, 8),
+        ("--env-workers 8 --env-id CartPole-v1", 1, 8),
+    ],
+)
+def test_many_workers_are_divided_among_threads(flags, threads, workers_of_each):
+    args = planned("ppo", f"--env-id toy_envs:Constant {flags}").args
+    assert (args.num_actor_threads, args.env_workers) == (threads, workers_of_each)
