@@ -114,7 +114,10 @@ def test_a_killed_run_ends_as_one_that_never_stopped():
     kill = "self._journal.recorder._saving.result(); os.kill(os.getpid(), signal.SIGKILL)"
     launch("impala", f"{flags} --run-dir run", at_update(6, kill)).expect(-signal.SIGKILL)
     assert Folder("run").checkpoints
-    assert outcome(train("impala", flags)) == outcome(train("impala", flags, "whole"))
+    # Not in this process, whose JAX began without the trainer's flags and may round differently.
+    for folder in ("run", "whole"):
+        launch("impala", f"{flags} --run-dir {folder}").expect(0)
+    assert outcome(Folder("run")) == outcome(Folder("whole"))
 
 
 @pytest.mark.slow
