@@ -48,7 +48,7 @@ class Args(Settings):
 
     update_epochs: Count = by_family(4)
     """The number of epochs, or passes, over each rollout."""
-    gae_lambda: Fraction = by_family(0.95)
+    gae_lambda: Fraction = 0.95
     """The lambda of generalised advantage estimation."""
     norm_adv: bool = by_family(True)
     """Standardise the advantages of each minibatch."""
