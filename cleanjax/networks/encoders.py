@@ -82,17 +82,13 @@ class Arithmetic(NamedTuple):
     on_cpu: bool = False
     """There `dtype` is for the convolutions' products alone."""
 
-    @property
-    def patches(self) -> bool:
-        """On a CPU, only a matrix product gains from bfloat16. In float32, XLA's own convolution is as fast."""
-        return self.on_cpu and self.dtype != jnp.float32
-
 
 class Conv(nn.Module):
     features: int
     size: int
     kernel_init: nn.initializers.Initializer
-    arithmetic: Arithmetic
+    dtype: Any
+    patches: bool
     stride: int = 1
     padding: int = 0
     pool: bool = False
@@ -103,14 +99,14 @@ class Conv(nn.Module):
         """With `image_shape`, `x` is an image of that shape after `fold_image`."""
         height, width, channels = image_shape or x.shape[1:]
         kernel = self.param("kernel", self.kernel_init, (self.size, self.size, channels, self.features))
-        convolve = patch_convolution if self.arithmetic.patches else plain_convolution
+        convolve = patch_convolution if self.patches else plain_convolution
         if self.by_rows:
             x = row_convolution(x, kernel)
         elif image_shape is None:
-            x = convolve(x, kernel, self.stride, self.padding, self.arithmetic.dtype)
+            x = convolve(x, kernel, self.stride, self.padding, self.dtype)
             x = max_pool(x) if self.pool else x
         else:
-            x = convolve(x, fold_kernel(kernel, self.stride, max(self.stride, 2)), 1, 0, self.arithmetic.dtype)
+            x = convolve(x, fold_kernel(kernel, self.stride, max(self.stride, 2)), 1, 0, self.dtype)
             rows, columns = ((side + 2 * self.padding - self.size) // self.stride + 1 for side in (height, width))
             # Only the ResNet's first layer has a stride of 1. Its output comes folded too, and is pooled.
             if not self.pool:
@@ -147,11 +143,13 @@ class Encoder(nn.Module):
     @nn.nowrap
     def _convolutions(self, x: Array, image_shape: tuple[int, ...]) -> Array:
         by_rows = is_narrow_grid(self.settings.network, image_shape) and self.arithmetic.on_cpu
-        arithmetic = (
-            self.arithmetic._replace(dtype=jnp.float32) if self.settings.network in UNFOLDED else self.arithmetic
-        )
+        dtype = jnp.float32 if self.settings.network in UNFOLDED else self.arithmetic.dtype
+        # In float32, XLA's own convolution is as fast for these layers.
+        patches = self.arithmetic.on_cpu and dtype != jnp.float32
         for layer, (features, size, stride) in enumerate(CONVOLUTIONS[self.settings.network]):
-            conv = Conv(features, size, INITIALISERS[self.settings.weight_init], arithmetic, stride, by_rows=by_rows)
+            conv = Conv(
+                features, size, INITIALISERS[self.settings.weight_init], dtype, patches, stride, by_rows=by_rows
+            )
             x = ACTIVATIONS[self.settings.activation](
                 conv(x, None if layer or self.settings.network in UNFOLDED else image_shape)
             )
@@ -159,7 +157,7 @@ class Encoder(nn.Module):
 
     @nn.nowrap
     def _resnet(self, x: Array, image_shape: tuple[int, ...]) -> Array:
-        if not self.arithmetic.patches:
+        if not self.arithmetic.on_cpu:
             return self._residual_stages(x, image_shape)
 
         def one_image(encoder: Encoder, _: None, image: Array) -> tuple[None, Array]:
@@ -174,7 +172,9 @@ class Encoder(nn.Module):
         activation = ACTIVATIONS[self.settings.activation]
         # The orthogonal gain above 1 would compound over the residual sums.
         init = INITIALISERS[self.settings.weight_init.replace("orthogonal", "lecun")]
-        conv = partial(Conv, size=3, kernel_init=init, arithmetic=self.arithmetic, padding=1)
+        conv = partial(
+            Conv, size=3, kernel_init=init, dtype=self.arithmetic.dtype, patches=self.arithmetic.on_cpu, padding=1
+        )
         for stage, features in enumerate(self.settings.channels):
             x = conv(features, pool=True)(x, None if stage else image_shape)
             for _ in range(2):

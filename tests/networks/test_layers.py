@@ -122,19 +122,11 @@ def plain_encoder(network, params, x):
     return x.reshape(len(x), -1)
 
 
-class ExactPatches(Arithmetic):
-    """The path of bfloat16 without its rounding, which changes the pixels that win a max-pool."""
-
-    patches = True
-
-
 @pytest.mark.parametrize(
     ("network", "shape", "arithmetic", "tolerance"),
     [
         ("resnet", (13, 10, 3), Arithmetic(on_cpu=True), 1e-4),
         ("resnet", (12, 10, 4), Arithmetic(on_cpu=True), 1e-4),
-        ("resnet", (12, 10, 4), ExactPatches(on_cpu=True), 1e-4),
-        ("resnet", (13, 10, 3), ExactPatches(on_cpu=True), 1e-4),
         ("resnet", (12, 8, 4), Arithmetic(), 1e-4),
         ("nature", (47, 38, 4), Arithmetic(on_cpu=True), 1e-4),
         ("nature", (36, 44, 1), Arithmetic(jnp.bfloat16), 3e-2),

@@ -1,8 +1,8 @@
 """Convolutions that give the plain one's values and gradients in less time. Images are `[N, H, W, C]`.
 
 *Folding* moves blocks of pixels into channels, which turns a first layer with few channels into a 2 x 2
-convolution with many. On a CPU, XLA multiplies in bfloat16 only in a matrix product, so there such a convolution
-is a product over patches.
+convolution with many. On a CPU a convolution can also be a matrix product over patches. Only that gains from
+bfloat16, and it stays fast inside a scan.
 """
 
 from functools import partial
@@ -48,6 +48,9 @@ def fold_kernel(kernel: Array, stride: int, block: int) -> Array:
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
 def patch_convolution(x: Array, kernel: Array, stride: int, padding: int, dtype: Any) -> Array:
     """Multiplies in `dtype`, and adds up in float32. Only a stride of 1 may have padding."""
+    if dtype == jnp.float32:
+        # With no gradient to follow, XLA's own is the faster.
+        return plain_convolution(x, kernel, stride, padding, dtype)
     return _forward(x, kernel, stride, padding, dtype)[0]
 
 
