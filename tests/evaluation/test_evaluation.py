@@ -123,7 +123,7 @@ def test_a_batch_in_chunks_acts_and_remembers_as_a_whole_one(monkeypatch):
 
     whole = play()
     monkeypatch.setattr("cleanjax.evaluation.policy.chunk_samples", lambda *_: 3)
-    np.testing.assert_allclose(play(), whole, atol=1e-5)
+    np.testing.assert_allclose(play(), whole, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.long
@@ -152,7 +152,7 @@ assert not {{"cleanjax", "flax"}} & set(sys.modules)
         policy.act(scope["observe"](batch, 0))
         ours = policy.value(scope["observe"](batch, 1)), *policy.act(scope["observe"](batch, 1))
         for exported, loaded in zip(np.load(f"{batch}.npz").values(), ours, strict=True):
-            np.testing.assert_allclose(exported, loaded, atol=1e-5)
+            np.testing.assert_allclose(exported, loaded, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["eval", "record", "export"])

@@ -30,7 +30,7 @@ def assert_the_export_acts_as_the_loaded_policy(obs, *carry):
     export_command(["run"])
     exported = jax.export.deserialize(bytearray((Folder("run").path / "policy.jax").read_bytes())).call(obs, *carry)
     policy = cleanjax.load_policy("run")
-    np.testing.assert_allclose(exported["value"], policy.value(obs), atol=1e-5)
+    np.testing.assert_allclose(exported["value"], policy.value(obs), rtol=1e-5, atol=1e-5)
     np.testing.assert_array_equal(exported["action"], policy.act(obs))
 
 

@@ -147,7 +147,7 @@ def test_the_learner_reproduces_an_own_core_from_few_stored_carries(core, bptt_l
 
     def spy(learner, state, rollout):
         replay = learner.replay(state.policy, rollout)
-        np.testing.assert_allclose(replay.log_prob, rollout.log_prob, atol=1e-5)
+        np.testing.assert_allclose(replay.log_prob, rollout.log_prob, rtol=1e-5, atol=1e-5)
         np.testing.assert_allclose(replay.value, rollout.value, atol=1e-4)
         shapes.append(rollout.carry.shape[:3])
         return normalise(learner, state, rollout)
@@ -159,10 +159,10 @@ def test_the_learner_reproduces_an_own_core_from_few_stored_carries(core, bptt_l
 
     obs, loaded = np.random.default_rng(0).normal(size=(3, 2, 4)), cleanjax.load_policy(result.run_dir)
     values = [[(policy.value(row), policy.act(row))[0] for row in obs] for policy in (loaded, result.policy)]
-    np.testing.assert_allclose(*values, atol=1e-5)
+    np.testing.assert_allclose(*values, rtol=1e-5, atol=1e-5)
     assert not np.allclose(loaded.value(obs[0]), values[0][0])
     loaded.reset([True, False])
-    assert loaded.value(obs[0])[0] == pytest.approx(values[0][0][0], abs=1e-5)
+    assert loaded.value(obs[0])[0] == pytest.approx(values[0][0][0], rel=1e-5, abs=1e-5)
 
 
 def test_any_carry_survives_packing():

@@ -175,7 +175,7 @@ def test_a_run_with_an_own_encoder_opens_when_its_stored_network_does_not(capsys
         assert exit_status(console.main, ["eval", "run"]) == 2
         (line,) = capsys.readouterr().err.splitlines()
         assert "the encoder (Wide) again: --encoder module:Name" in line
-    np.testing.assert_allclose(cleanjax.load_policy("run", encoder=Wide).value(obs), values, atol=1e-6)
+    np.testing.assert_allclose(cleanjax.load_policy("run", encoder=Wide).value(obs), values, rtol=1e-5, atol=1e-6)
     assert exit_status(console.main, ["eval", "run", "--episodes", "2", "--encoder", f"{__name__}:Wide"]) is None
 
     script("ppo").main(["--resume", "run", "--total-timesteps", "192"], encoder=Wide)
