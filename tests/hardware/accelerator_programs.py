@@ -1,13 +1,12 @@
 """Trains briefly on an accelerator's code path, then builds every program that ran for H100s and for a TPU.
 
-Run as `python accelerator_programs.py COMMAND...`, where a command is a script's module and its flags. It prints
-JSON: for each command, its programs. The training is on four virtual CPU devices, and no accelerator is needed.
+Run as `python accelerator_programs.py MODULE FLAG...`, with a script's module. It prints the programs as JSON.
+The training is on four virtual CPU devices, and no accelerator is needed.
 """
 
 import importlib
 import json
 import re
-import shlex
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -101,46 +100,36 @@ def products(text):
     return sorted(set(found))
 
 
-def build(call, gpus, compiled):
-    """`compiled` remembers the programs that the scripts share."""
+def build(call, gpus):
     report = {"name": call.name, "pmap": call.transform is PMAP, "devices": call.device_ids}
     try:
         lowered = call.lowered_for_gpus(gpus)
         text = lowered.as_text()
-        if text not in compiled:
-            compiled[text] = lowered.compile().as_text()
         return report | {
             "gpu_products": products(text),
             "tpu_products": products(call.text_for_a_tpu()),
-            "sums_across_devices": "all-reduce" in compiled[text],
+            "sums_across_devices": "all-reduce" in lowered.compile().as_text(),
             "convolves": "stablehlo.convolution" in text,
         }
     except Exception as error:
         return report | {"error": f"{type(error).__name__}: {error}"}
 
 
-def train(command):
-    module, *flags = shlex.split(command)
-    calls.clear()
-    with tempfile.TemporaryDirectory() as folder:
-        importlib.import_module(module).main([*flags, "--smoke-test", "--run-dir", folder])
-    return list(calls.values())
-
-
-def main():
+def main(module, *flags):
     jax.config.update("jax_num_cpu_devices", 4)
     # Before cleanjax is imported, so that its decorators are seen too.
     jax.jit, jax.pmap = partial(Recording, JIT), partial(Recording, PMAP)
     from cleanjax.hardware import compile_cache, devices
 
     devices.accelerated = lambda: True
-    recorded = {command: train(command) for command in sys.argv[1:]}
+    with tempfile.TemporaryDirectory() as folder:
+        importlib.import_module(module).main([*flags, "--smoke-test", "--run-dir", folder])
+    recorded = list(calls.values())
 
     compile_cache.switch_off()
     gpus = topologies.get_topology_desc("h100s", platform="cuda", target_config=H100, topology="1x1x4").devices
-    compiled = {}
-    print(json.dumps({command: [build(call, gpus, compiled) for call in each] for command, each in recorded.items()}))
+    print(json.dumps([build(call, gpus) for call in recorded]))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

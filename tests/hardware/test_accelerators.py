@@ -3,11 +3,10 @@
 import json
 import subprocess
 import sys
-from functools import cache
 from pathlib import Path
 
 import pytest
-from support import ALGORITHMS, MODULES
+from support import MODULES
 
 pytestmark = pytest.mark.accelerators
 
@@ -21,20 +20,14 @@ NETWORKS = {
 LEARNER_IDS = {"split": [1, 2], "shared": [0]}
 
 
-@cache
-def built(flags, layouts=tuple(LEARNER_IDS), algorithms=tuple(ALGORITHMS)):
-    """The programs of each algorithm and layout. One process builds them all, and each shared program once."""
-    commands = {
-        (algorithm, layout): f"cleanjax.{MODULES[algorithm]} {flags} --actor-device-ids 0 --learner-device-ids "
-        + " ".join(map(str, LEARNER_IDS[layout]))
-        for algorithm in algorithms
-        for layout in layouts
-    }
+def built(flags, layout, algorithm):
+    """The programs of one short run."""
+    learners = " ".join(map(str, LEARNER_IDS[layout]))
+    command = f"cleanjax.{MODULES[algorithm]} {flags} --actor-device-ids 0 --learner-device-ids {learners}"
     builder = Path(__file__).with_name("accelerator_programs.py")
-    done = subprocess.run([sys.executable, builder, *commands.values()], capture_output=True, text=True, timeout=1200)
+    done = subprocess.run([sys.executable, builder, *command.split()], capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, f"it needs jax-cuda13-plugin at JAX's version\n{done.stderr}"
-    reports = json.loads(done.stdout.splitlines()[-1])
-    return {case: reports[command] for case, command in commands.items()}
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def products(programs):
@@ -47,11 +40,22 @@ def products(programs):
     return on_gpus
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("layout", LEARNER_IDS)
-@pytest.mark.parametrize("network", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in NETWORKS])
+# Each network and each algorithm meets both layouts. All their combinations would take too long to compile.
+@pytest.mark.parametrize(
+    ("network", "layout", "algorithm"),
+    [
+        ("resnet", "split", "impala"),
+        ("resnet", "shared", "ppo"),
+        ("continuous", "split", "ppo"),
+        ("continuous", "shared", "appo"),
+        ("recurrent", "split", "appo"),
+        ("recurrent", "shared", "impala"),
+        ("device", "split", "impala"),
+        ("device", "shared", "ppo"),
+    ],
+)
 def test_every_program_builds_on_its_devices_with_exact_float32_products(network, layout, algorithm):
-    programs = built(NETWORKS[network])[algorithm, layout]
+    programs = built(NETWORKS[network], layout, algorithm)
     assert "f32 lower" not in products(programs)
 
     actors_program = "collect" if network == "device" else "act"
@@ -67,12 +71,12 @@ def test_every_program_builds_on_its_devices_with_exact_float32_products(network
 
 
 def test_precision_float32_holds_in_the_image_encoder():
-    [programs] = built(f"{RESNET} --precision float32", ("shared",), ("ppo",)).values()
+    programs = built(f"{RESNET} --precision float32", "shared", "impala")
     assert products(programs) == {"f32 HIGHEST"}
     assert any(program["convolves"] for program in programs)
 
 
 def test_the_users_own_precision_of_products_is_kept(monkeypatch):
     monkeypatch.setenv("JAX_DEFAULT_MATMUL_PRECISION", "tensorfloat32")
-    [programs] = built(NETWORKS["continuous"], ("shared",), ("impala",)).values()
+    programs = built(NETWORKS["continuous"], "shared", "impala")
     assert products(programs) == {"f32 lower"}
