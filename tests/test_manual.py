@@ -18,7 +18,7 @@ ELSEWHERE = ("tpu.md", "sweeps.md")
 OTHER_HARDWARE = re.compile(r"--distributed|--platform (gpu|tpu)")
 INSTALLS_OR_TIMES = re.compile(r"pip |pytest|venv|benchmark/\w+\.py|--run ")
 OTHER_PACKAGES = re.compile(r"highway|(craftax|playground|jumanji|navix)::")
-TRAINS = re.compile(r"cleanjax (ppo|impala|appo) |_atari\.py|examples/(?!optuna)\w+\.py|cleanjax\.benchmark")
+TRAINS = re.compile(r"cleanjax (ppo|impala|appo) |_atari\.py|(examples/|python )(?!optuna)\w+\.py|cleanjax\.benchmark")
 
 
 def blocks(page):

@@ -179,21 +179,20 @@ heap_info = ctypes.CDLL("libc.so.6").mallinfo2
 heap_info.restype = HeapInfo
 events = []
 jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
-for call in range(50):
+for call in range(30):
     cleanjax.train("CartPole-v1", seed=call, learning_rate=1e-4 * (call + 1), quiet=True, **{TINY})
-    if call < 10 or call >= 45:
-        gc.collect()
-        compiled = sum("backend_compile" in name or "mlir" in name for name in events)
-        _, _, _, _, mapped, _, _, in_use, _, _ = heap_info().counts
-        print(compiled, threading.active_count(), psutil.Process().num_fds(), mapped + in_use, sys.getallocatedblocks())
+    gc.collect()
+    compiled = sum("backend_compile" in name or "mlir" in name for name in events)
+    _, _, _, _, mapped, _, _, in_use, _, _ = heap_info().counts
+    print(compiled, threading.active_count(), psutil.Process().num_fds(), mapped + in_use, sys.getallocatedblocks())
 """
     calls = np.loadtxt(Process("-c", code).expect(0).splitlines(), dtype=int)
-    # What is allocated, since the resident size moves by tens of megabytes with what the allocator keeps.
-    early, late = calls[5:10].max(0), calls[10:].min(0)
-    assert late[0] == calls[0, 0] > 0
-    assert (late[1:3] <= early[1:3]).all()
-    assert late[3] - early[3] < 2_000_000
-    assert late[4] - early[4] < 20_000
+    assert calls[-1, 0] == calls[0, 0] > 0
+    assert (calls[-5:, 1:3].min(0) <= calls[5:10, 1:3].max(0)).all()
+    # A leak grows with every call, while the heap may also jump by megabytes at any one of them.
+    heap_bytes, python_blocks = np.median(np.diff(calls[5:, 3:], axis=0), axis=0)
+    assert heap_bytes < 50_000
+    assert python_blocks < 500
 
 
 def test_a_changed_variable_in_an_own_module_is_never_stale():
