@@ -67,9 +67,14 @@ def open_envs(spec: EnvSpec, seeds: Sequence[int], workers: int | None = None, n
         from cleanjax.envs.device.stepped import SteppedBatch
 
         return SteppedBatch(spec, seeds)
-    if spec.family == "vizdoom":
-        workers = workers or usable_cores()
-    return WorkerBatch(spec, seeds, workers) if workers else InThreadBatch(spec, seeds)
+    if steps_in_background(spec, workers):
+        return WorkerBatch(spec, seeds, workers or usable_cores())
+    return InThreadBatch(spec, seeds)
+
+
+def steps_in_background(spec: EnvSpec, workers: int | None) -> bool:
+    """Whether other threads or processes make a batch's step, so that its caller is free meanwhile."""
+    return not spec.on_device and (spec.backend == "envpool" or spec.family == "vizdoom" or bool(workers))
 
 
 def bytes_per_env(spec: EnvSpec) -> int:

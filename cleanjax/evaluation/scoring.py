@@ -9,14 +9,11 @@ import numpy as np
 
 from cleanjax.atari57 import human_normalised
 from cleanjax.envs.batch import EnvBatch, EnvSpec
-from cleanjax.envs.catalogue import open_envs
+from cleanjax.envs.catalogue import open_envs, steps_in_background
 from cleanjax.evaluation.playing import Player, with_limit
 from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.rl.seeds import evaluation_seeds
 from cleanjax.storage.progress import mean_info
-
-# One pool steps while the other is inferred.
-POOLS = 2
 
 
 @dataclass(frozen=True)
@@ -96,9 +93,11 @@ def score(
     env_seeds = np.array(evaluation_seeds(seed, envs))
     trained_with = policy.config["settings"]
     workers = trained_with["env_workers"] and trained_with["env_workers"] * trained_with["num_actor_threads"]
+    # A second pool can step while the first is inferred, but it doubles the calls to the policy.
+    pools = 2 if steps_in_background(env, workers) and not env.steps_quickly else 1
     with ExitStack() as stack:
         players = []
-        for pool in np.array_split(envs, min(POOLS, len(envs))):
+        for pool in np.array_split(envs, min(pools, len(envs))):
             own = env_seeds[pool].tolist()
             batch = stack.enter_context(closing(open_batch(limited, own, workers)))
             players.append((Player(policy, env, batch, own, greedy), quotas[pool].tolist()))
