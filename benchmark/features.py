@@ -1,6 +1,6 @@
 """Times each feature through its command, at its usual size and at ten times that, beside its ceilings.
 
-python benchmark/features.py      # needs the `pettingzoo` extra and pygame
+python benchmark/features.py      # needs the `test` extra
 """
 
 import json
@@ -20,6 +20,7 @@ from typing import Any, Literal
 
 import numpy as np
 import tyro
+from speed import time_bare_device
 
 TRAINING = {
     "APPO": ("appo --env-id Acrobot-v1", 16),
@@ -29,6 +30,7 @@ TRAINING = {
     "Dictionary observations": ("ppo --env-id CheetahRun-v1", 32),
     "Gymnasium workers": ("ppo --env-id gymnasium:Acrobot-v1 --env-workers 2", 16),
     "PettingZoo": ("ppo --env-id pettingzoo.classic.rps_v2:parallel_env", 16),
+    "On the device": ("ppo --env-id gymnax::SpaceInvaders-MinAtar", 128),
 }
 TRAINING_SECONDS = 15
 CEILING_SECONDS = 2
@@ -64,6 +66,8 @@ def bare_environments(settings: dict[str, Any]) -> float:
     from cleanjax.envs.catalogue import describe, open_envs
 
     env, rng = describe(settings["env_id"]), np.random.default_rng(0)
+    if env.on_device:
+        return time_bare_device(settings["env_id"], settings["num_envs"], CEILING_SECONDS)
     rows = settings["num_envs"] * env.agents
     with closing(open_envs(env, range(settings["num_envs"]), settings["env_workers"])) as envs:
 
@@ -138,31 +142,46 @@ def time_commands() -> None:
     def show(command: str, result: tuple[float, float]) -> None:
         print(f"| {command} | {result[0]:.1f} | {result[1]:.1f} |", flush=True)
 
+    def call(function: str) -> tuple[float, float]:
+        return timed("-c", f"import cleanjax, numpy; cleanjax.{function}")
+
     def load_and_act(run: str, *shape: int) -> tuple[float, float]:
-        return timed("-c", f"import cleanjax, numpy; cleanjax.load_policy({run!r}).act(numpy.ones({shape}, 'uint8'))")
+        return call(f"load_policy({run!r}).act(numpy.ones({shape}, 'uint8'))")
 
     train = "ppo --env-id CartPole-v1 --run-dir"
     cleanjax(f"{train} trained --total-timesteps 100k --log-frequency 1")
     cleanjax("ppo --preset cleanrl --smoke-test --run-dir atari")
     print("\n| Command | Seconds | Peak GB |\n|---|---|---|")
+    show("Importing JAX, Flax and Optax alone", timed("-c", "import jax, flax.linen, optax"))
     show("`cleanjax --help`", cleanjax("--help"))
     show("`python -m cleanjax.benchmark --help`", timed("-m", "cleanjax.benchmark", "--help"))
     show("Start, one update, save and exit, with a warm cache", cleanjax(f"{train} fresh --total-timesteps 1024"))
     for width in (64, 640):
-        resumed = f"{train} resumed-{width} --hiddens {width} {width} --total-timesteps"
-        cleanjax(f"{resumed} 1024")
-        show(f"The same when resuming, with layers of {width}", cleanjax(f"{resumed} 2048"))
+        cleanjax(f"{train} wide-{width} --hiddens {width} {width} --total-timesteps 1024")
+        show(
+            f"`resume` for one update, with layers of {width}", cleanjax(f"resume wide-{width} --total-timesteps 2048")
+        )
+        show("`export` of that as ONNX", cleanjax(f"export wide-{width} --output wide-{width}.onnx"))
+    for steps in (50_000, 500_000):
+        flags, keywords = f"run-{steps} --total-timesteps {steps}", f"total_timesteps={steps}, quiet=True"
+        show(f"`cleanjax ppo` for {steps:,} steps", cleanjax(f"{train} {flags}"))
+        show("The same through `cleanjax.train`", call(f"train('CartPole-v1', {keywords})"))
     for count in (100, 100_000):
         show(f"`load_policy`, and act on {count:,} observations", load_and_act("trained", count, 4))
     for count in (1000, 10_000):
         show(f"The same on {count:,} Atari observations, Nature CNN", load_and_act("atari", count, 4, 84, 84))
     for episodes in (100, 1000):
         show(f"`eval` of {episodes:,} episodes", cleanjax(f"eval trained --episodes {episodes}"))
+        show("The same through `cleanjax.evaluate`", call(f"evaluate('trained', episodes={episodes})"))
     for seconds in (5, 50):
         show(f"`record` of {seconds} s", cleanjax(f"record trained --seconds {seconds}"))
     show("`export`", cleanjax("export trained"))
     for runs in (100, 1000):
-        show(f"`report` on {runs:,} runs", cleanjax(f"report {copy_runs('trained', runs)}"))
+        show(f"A sweep of {runs:,} runs that do nothing", cleanjax(f"benchmark --command true --num-seeds {runs}"))
+    for runs in (100, 1000):
+        copies = copy_runs("trained", runs)
+        show(f"`report` on {runs:,} runs", cleanjax(f"report {copies}"))
+        show("The same with `--metric`", cleanjax(f"report {copies} --metric losses/entropy"))
 
 
 def main(tables: tuple[Literal["training", "commands"], ...] = ("training", "commands")) -> None:

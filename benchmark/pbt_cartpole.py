@@ -3,13 +3,14 @@
 With only four generations, every member outside the best mutates, and by more than is usual. The same
 population without PBT:
 
-    python -m cleanjax.benchmark --command "python -m cleanjax.ppo_impala_atari --total-timesteps 81920" \
-        --grid learning-rate=5e-6,1e-5,2e-5,4e-5
+    python -m cleanjax.benchmark --command "python -m cleanjax.ppo_impala_atari --adaptive-lr-kl None" \
+        --grid total-timesteps=81920 learning-rate=5e-6,1e-5,2e-5,4e-5
 """
 
 from cleanjax.benchmark import Experiment, ParamGrid, Pbt, RunDescription
 
-COMMAND = "python -m cleanjax.ppo_impala_atari --env-id CartPole-v1"
+# An adaptive rate would do part of PBT's work.
+COMMAND = "python -m cleanjax.ppo_impala_atari --env-id CartPole-v1 --adaptive-lr-kl None"
 MEMBERS = ParamGrid([("seed", [1, 2, 3]), ("learning-rate", [5e-6, 1e-5, 2e-5, 4e-5])])
 GENERATION_STEPS = 20_480
 
