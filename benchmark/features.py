@@ -93,7 +93,7 @@ def bare_gradient(settings: dict[str, Any], core: int) -> float:
     spaces, shape = describe(settings["env_id"]).spaces, (settings["num_steps"], GRADIENT_COLUMNS)
     agent = Agent(NetworkSettings.among(settings), spaces)
     policy = jax.jit(agent.init)(jax.random.key(0))
-    obs = tuple(np.ones((*shape, part.size), part.dtype) for part in spaces.observation)
+    obs = jax.vmap(agent.observe)(tuple(np.ones((*shape, *part.shape), part.dtype) for part in spaces.observation))
     carry = np.zeros((1, GRADIENT_COLUMNS, agent.carry_size), np.float32) if agent.carry_size else None
 
     def loss(params: Any, *inputs: Any) -> jax.Array:
