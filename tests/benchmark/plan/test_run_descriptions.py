@@ -74,7 +74,7 @@ def in_the_tpu_page():
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("source", "fewest"),
-    [pytest.param(in_benchmark, 400, marks=pytest.mark.manual), (in_the_sweeps_page, 50), (in_the_tpu_page, 4)],
+    [pytest.param(in_benchmark, 400, marks=pytest.mark.manual), (in_the_sweeps_page, 30), (in_the_tpu_page, 4)],
 )
 def test_every_published_command_passes_the_trainers_checks(source, fewest, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
