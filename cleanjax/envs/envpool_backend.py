@@ -113,8 +113,8 @@ def describe(
 
 
 def _checked_spec(task: str, kwargs: dict[str, Any]) -> Any:
-    envpool = envpool_loading.load()
     try:
+        envpool = envpool_loading.load_for(task)
         _check_names(task, kwargs, envpool.make_spec(task).config._fields)
         return envpool.make_spec(task, **kwargs)
     except ImportError as error:
@@ -145,7 +145,7 @@ def _without_bounds_warning() -> Iterator[None]:
 
 
 def _make_pool(spec: EnvSpec, **settings: Any) -> Any:
-    pool = envpool_loading.load().make_gymnasium(spec.task, **spec.kwargs | settings)
+    pool = envpool_loading.load_for(spec.task).make_gymnasium(spec.task, **spec.kwargs | settings)
     with _without_bounds_warning():
         # The pool would otherwise make it, and keep it, in its first step.
         _ = pool.observation_space

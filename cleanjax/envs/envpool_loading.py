@@ -1,11 +1,13 @@
-"""Imports EnvPool one suite at a time. Its own import fails as a whole if one suite lacks a system library."""
+"""Imports only those of EnvPool's suites that are used.
+
+Its own import loads them all, which is slow, and fails if any one lacks a system library.
+"""
 
 import importlib
+import importlib.util
 import os
-import runpy
 import sys
 import threading
-from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,30 +24,41 @@ def load() -> Any:
     """The `envpool` module, with every task registered that can be."""
     with _loading:
         if "envpool" not in sys.modules:
-            unset = [name for name in SET_ON_IMPORT if name not in os.environ]
-            try:
-                _import_by_suite()
-            finally:
-                for name in unset:
-                    os.environ.pop(name, None)
+            _register_tasks()
         return importlib.import_module("envpool")
 
 
-def _import_by_suite() -> None:
+def load_for(task: str) -> Any:
+    """The `envpool` module, with the suite that has `task` imported too."""
+    envpool = load()
+    package = envpool.registration.registry.specs[task][0]
+    with _loading:
+        if package == "envpool.jumanji":
+            # Matplotlib reads those variables only once, so it must do so before they are set.
+            importlib.import_module("matplotlib")
+        unset = [name for name in SET_ON_IMPORT if name not in os.environ]
+        try:
+            importlib.import_module(package)
+        finally:
+            for name in unset:
+                os.environ.pop(name, None)
+    return envpool
+
+
+def _register_tasks() -> None:
     # `envpool.entry` is the list of imports that is done here instead.
     sys.modules["envpool.entry"] = ModuleType("envpool.entry")
     root = Path(importlib.import_module("envpool").__path__[0])
     for path in sorted([*root.glob("*/registration.py"), *root.glob("*/*/registration.py")]):
         suite = ".".join(path.parent.relative_to(root.parent).parts)
+        # Most of these files only list names, and so can run without their package.
+        spec = importlib.util.spec_from_file_location(f"{suite}.registration", path)
+        assert spec and spec.loader
         try:
-            importlib.import_module(f"{suite}.registration")
+            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+            sys.modules[spec.name] = module
         except ImportError as error:
             failures[suite] = error
-            # Apart from its package, the file still registers its names. Such a task then fails with the cause,
-            # and Hopper-v4 does not quietly become Gymnasium's.
-            with suppress(ImportError):
-                runpy.run_path(str(path))
-                del failures[suite]
 
 
 def remedy(error: ImportError) -> str:

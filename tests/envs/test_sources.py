@@ -185,3 +185,17 @@ for task in ("Hopper-v4", "gfootball/academy_corner-v1", "Mjlab-Cartpole-Balance
         print(type(error).__name__, str(error).rpartition("install ")[2])
 """
     assert python(code).splitlines() == ["UsageError libegl1 libopengl0"] * 3
+
+
+def test_envpool_leaves_the_callers_plots_alone(monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    code = """
+import os, sys
+from cleanjax.envs.catalogue import describe
+describe("CartPole-v1")
+assert "matplotlib" not in sys.modules
+describe("Game2048-v1")
+import matplotlib
+print(matplotlib.get_backend(auto_select=False), os.environ.get("MPLBACKEND"))
+"""
+    assert python(code).split() == ["None", "None"]
