@@ -18,6 +18,7 @@ from cleanjax.evaluation.policy import TrainedPolicy
 from cleanjax.evaluation.scoring import Score
 from cleanjax.networks.actor_critic import CoreFactory, EncoderFactory
 from cleanjax.presets import SCRIPTS
+from cleanjax.rl.programs import make_room
 from cleanjax.run.request import Request, Result, Update
 from cleanjax.run.signals import STOP_SIGNALS, Interrupted, Signals
 from cleanjax.storage.folder import read_config
@@ -110,6 +111,7 @@ def evaluate(
         raise UsageError(
             f"evaluate takes a policy, such as result.policy, or a run's folder, not {type(policy).__name__}"
         )
+    make_room()
     spec = environment_of(policy, env, env_kwargs)
     return scoring.score(policy, spec, episodes, seed=seed, greedy=greedy, num_envs=num_envs, max_steps=max_steps)
 

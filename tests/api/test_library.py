@@ -214,14 +214,17 @@ def test_calls_that_each_compile_do_not_use_up_the_memory_mappings(here):
 import pathlib, cleanjax, cleanjax.limits
 cleanjax.limits.MOST_MAPPINGS = limit = pathlib.Path("limit")
 for call in range(4):
-    cleanjax.train("CartPole-v1", hiddens=[8 + call], quiet=True, **{TINY})
+    policy = cleanjax.train("CartPole-v1", hiddens=[8 + call], quiet=True, **{TINY}).policy
     mappings = len(pathlib.Path("/proc/self/maps").read_bytes().splitlines())
     print(mappings)
     if call == 1:
         limit.write_text(str(mappings))
+cleanjax.evaluate(policy, episodes=1)
+print(len(pathlib.Path("/proc/self/maps").read_bytes().splitlines()))
 """
-    first, second, *later = map(int, Process("-c", code).expect(0).split())
+    first, second, *later, evaluated = map(int, Process("-c", code).expect(0).split())
     assert max(later) < (first + second) / 2 < second
+    assert evaluated < later[-1]
 
 
 def test_help_and_completion_show_every_setting():
