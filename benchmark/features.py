@@ -21,6 +21,7 @@ from typing import Any, Literal
 import numpy as np
 import tyro
 from speed import time_bare_device
+from timing import time_cleanjax
 
 TRAINING = {
     "APPO": ("appo --env-id Acrobot-v1", 16),
@@ -32,7 +33,8 @@ TRAINING = {
     "PettingZoo": ("ppo --env-id pettingzoo.classic.rps_v2:parallel_env", 16),
     "On the device": ("ppo --env-id gymnax::SpaceInvaders-MinAtar", 128),
 }
-TRAINING_SECONDS = 15
+TRAINING_SECONDS = 10
+SHORT_STEPS = 256
 CEILING_SECONDS = 2
 # The bare gradient takes this many rollout columns, which stay in the cache.
 GRADIENT_COLUMNS = 8
@@ -118,9 +120,9 @@ def time_training() -> None:
     for index, (feature, (flags, usual)) in enumerate(TRAINING.items()):
         for envs in (usual, 10 * usual):
             folder = Path(f"run-{index}-{envs}")
-            sizes = f"--num-envs {envs} --total-timesteps 1e9 --train-for-seconds {TRAINING_SECONDS}"
-            _, memory = cleanjax(f"{flags} {sizes} --run-dir {folder}")
-            ours = json.loads((folder / "summary.json").read_text())["sps"]
+            # A short run gives the memory and the settings. The rate is timed apart, however long compiling takes.
+            _, memory = cleanjax(f"{flags} --num-envs {envs} --total-timesteps {envs * SHORT_STEPS} --run-dir {folder}")
+            ours = time_cleanjax(f"{flags} --num-envs {envs}", TRAINING_SECONDS)
             settings = json.loads((folder / "config.json").read_text())["settings"]
             bare = ceilings(settings)
             rates = " | ".join(f"{rate:,.0f}" for rate in (ours, *bare))
