@@ -1,4 +1,4 @@
-"""Imports only those of EnvPool's suites that are used.
+"""Imports most of EnvPool's suites only when they are used.
 
 Its own import loads them all, which is slow, and fails if any one lacks a system library.
 """
