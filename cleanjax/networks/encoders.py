@@ -17,7 +17,7 @@ from cleanjax.networks.fast.convolutions import (
     row_convolution,
     unfold,
 )
-from cleanjax.networks.fast.layers import elu, max_pool, max_pool_folded
+from cleanjax.networks.fast.layers import LayerNorm, elu, max_pool, max_pool_folded
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.spaces import Spaces
 
@@ -137,7 +137,7 @@ class Encoder(nn.Module):
         x = jnp.concatenate([x.reshape(x.shape[0], math.prod(x.shape[1:])) for x in inputs.values()], -1, dtype)
         for size in settings.hiddens:
             x = nn.Dense(size, dtype=dtype, kernel_init=INITIALISERS[settings.weight_init])(x)
-            x = ACTIVATIONS[settings.activation](nn.LayerNorm(dtype=dtype)(x) if settings.layer_norm else x)
+            x = ACTIVATIONS[settings.activation](LayerNorm()(x) if settings.layer_norm else x)
         return x.astype(jnp.float32)
 
     @nn.nowrap

@@ -8,7 +8,7 @@ import pytest
 
 from cleanjax.networks.encoders import CONVOLUTIONS, Arithmetic, Encoder, fold_image
 from cleanjax.networks.fast.convolutions import patch_convolution
-from cleanjax.networks.fast.layers import elu, max_pool
+from cleanjax.networks.fast.layers import LayerNorm, elu, max_pool
 from cleanjax.networks.fast.recurrent import RecurrentLayer
 from cleanjax.networks.settings import NetworkSettings
 from cleanjax.rl.spaces import Part, Spaces
@@ -60,8 +60,15 @@ def test_max_pool_also_with_ties(shape):
     assert_same(max_pool, lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"), normal(2, *shape, 3).round())
 
 
-def test_elu():
-    assert_same(elu, nn.elu, np.linspace(-100, 100, 2001, dtype=np.float32))
+@pytest.mark.parametrize("shape", [(23, 87), (1, 3, 23, 29)])
+def test_elu(shape):
+    assert_same(elu, nn.elu, np.linspace(-100, 100, 2001, dtype=np.float32).reshape(shape))
+
+
+@pytest.mark.parametrize("spread", [0, 1e-3, 1, 1e3])
+def test_layer_norm_takes_the_parameters_of_flaxs(spread):
+    params = {"params": {"scale": normal(7), "bias": normal(2, 7)[0]}}
+    assert_same(LayerNorm().apply, nn.LayerNorm().apply, params, spread * normal(5, 7))
 
 
 def plain_recurrence(kind, params, x, stored, valid, bptt_length):

@@ -1,10 +1,13 @@
-"""Pooling and activation that give the plain ones' values and gradients in less time."""
+"""Pooling, normalisation and activation that give the plain ones' values and gradients in less time."""
 
 from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+VARIANCE_FLOOR = 1e-6
 
 
 def materialise(x: Array) -> Array:
@@ -14,15 +17,48 @@ def materialise(x: Array) -> Array:
 
 @jax.custom_jvp
 def elu(x: Array) -> Array:
-    """XLA does not vectorise the usual `expm1`, nor an `exp` that is fused with a bias."""
-    x = materialise(x)
-    return materialise(jnp.where(x > 0, x, jnp.exp(x) - 1))
+    """XLA does not vectorise the usual `expm1`, nor an `exp` that is fused with a convolution's bias."""
+    # A dense layer's bias and normalisation are vectorised only as long as they keep their rows.
+    apart = materialise if x.ndim > 2 else jnp.asarray
+    x = apart(x)
+    return apart(jnp.where(x > 0, x, jnp.exp(x) - 1))
 
 
 @elu.defjvp
 def _elu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     y = elu(primals[0])
     return y, tangents[0] * (jnp.minimum(y, 0) + 1)
+
+
+class LayerNorm(nn.Module):
+    """Has the parameters of Flax's, and a gradient that takes fewer passes over the batch."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        return (_standardise(x.astype(jnp.float32)) * scale + bias).astype(x.dtype)
+
+
+@jax.custom_jvp
+def _standardise(x: Array) -> Array:
+    return _standardised_and_factor(x)[0]
+
+
+@_standardise.defjvp
+def _standardise_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (y, factor), (change,) = _standardised_and_factor(*primals), tangents
+    return y, factor * (change - _row_mean(change) - y * _row_mean(change * y))
+
+
+def _standardised_and_factor(x: Array) -> tuple[Array, Array]:
+    mean = _row_mean(x)
+    factor = jax.lax.rsqrt(jnp.maximum(_row_mean(x * x) - mean * mean, 0) + VARIANCE_FLOOR)
+    return (x - mean) * factor, factor
+
+
+def _row_mean(x: Array) -> Array:
+    return x.mean(-1, keepdims=True)
 
 
 def max_pool(x: Array) -> Array:
