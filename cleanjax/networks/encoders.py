@@ -15,6 +15,7 @@ from cleanjax.networks.fast.convolutions import (
     patch_convolution,
     plain_convolution,
     row_convolution,
+    tap_convolution,
     unfold,
 )
 from cleanjax.networks.fast.layers import LayerNorm, elu, max_pool, max_pool_folded
@@ -43,6 +44,8 @@ CONVOLUTIONS = {
 # These take their images as they are, and multiply in float32. The others' first layer takes blocks of pixels.
 UNFOLDED = ("mlp", "grid")
 WIDEST_NARROW_GRID = 16
+# A CPU takes a first layer's images one at a time if each gives this many outputs.
+OUTPUTS_WORTH_A_LOOP = 8000
 
 
 def smallest_image(network: str) -> int:
@@ -93,6 +96,8 @@ class Conv(nn.Module):
     padding: int = 0
     pool: bool = False
     by_rows: bool = False
+    by_taps: bool = False
+    """For a folded image alone."""
 
     @nn.compact
     def __call__(self, x: Array, image_shape: tuple[int, ...] | None = None) -> Array:
@@ -106,7 +111,8 @@ class Conv(nn.Module):
             x = convolve(x, kernel, self.stride, self.padding, self.dtype)
             x = max_pool(x) if self.pool else x
         else:
-            x = convolve(x, fold_kernel(kernel, self.stride, max(self.stride, 2)), 1, 0, self.dtype)
+            folded = fold_kernel(kernel, self.stride, max(self.stride, 2))
+            x = tap_convolution(x, folded) if self.by_taps else convolve(x, folded, 1, 0, self.dtype)
             rows, columns = ((side + 2 * self.padding - self.size) // self.stride + 1 for side in (height, width))
             # Only the ResNet's first layer has a stride of 1. Its output comes folded too, and is pooled.
             if not self.pool:
@@ -142,28 +148,38 @@ class Encoder(nn.Module):
 
     @nn.nowrap
     def _convolutions(self, x: Array, image_shape: tuple[int, ...]) -> Array:
-        by_rows = is_narrow_grid(self.settings.network, image_shape) and self.arithmetic.on_cpu
-        dtype = jnp.float32 if self.settings.network in UNFOLDED else self.arithmetic.dtype
-        # In float32, XLA's own convolution is as fast for these layers.
-        patches = self.arithmetic.on_cpu and dtype != jnp.float32
-        for layer, (features, size, stride) in enumerate(CONVOLUTIONS[self.settings.network]):
-            conv = Conv(
-                features, size, INITIALISERS[self.settings.weight_init], dtype, patches, stride, by_rows=by_rows
-            )
-            x = ACTIVATIONS[self.settings.activation](
-                conv(x, None if layer or self.settings.network in UNFOLDED else image_shape)
-            )
+        settings, on_cpu = self.settings, self.arithmetic.on_cpu
+        folded, layers = settings.network not in UNFOLDED, CONVOLUTIONS[settings.network]
+        dtype = self.arithmetic.dtype if folded else jnp.float32
+        by_rows = on_cpu and is_narrow_grid(settings.network, image_shape)
+        by_taps = on_cpu and folded and dtype == jnp.float32
+        # In float32, XLA's own convolution is as fast for the later layers.
+        conv = partial(Conv, kernel_init=INITIALISERS[settings.weight_init], dtype=dtype, by_rows=by_rows)
+        conv = partial(conv, patches=on_cpu and dtype != jnp.float32, by_taps=by_taps)
+
+        def layer(index: int, encoder: Encoder, x: Array) -> Array:
+            features, size, stride = layers[index]
+            own = conv(features, size, stride=stride, parent=encoder, name=f"Conv_{index}")
+            return ACTIVATIONS[settings.activation](own(x, image_shape if folded and not index else None))
+
+        is_large = x.shape[1] * x.shape[2] * layers[0][0] >= OUTPUTS_WORTH_A_LOOP
+        x = self._each_image(partial(layer, 0), x) if by_taps and is_large else layer(0, self, x)
+        for index in range(1, len(layers)):
+            x = layer(index, self, x)
         return x
 
     @nn.nowrap
     def _resnet(self, x: Array, image_shape: tuple[int, ...]) -> Array:
-        if not self.arithmetic.on_cpu:
-            return self._residual_stages(x, image_shape)
+        stages = partial(Encoder._residual_stages, image_shape=image_shape)
+        return self._each_image(stages, x) if self.arithmetic.on_cpu else stages(self, x)
+
+    @nn.nowrap
+    def _each_image(self, layers: Callable[[Encoder, Array], Array], x: Array) -> Array:
+        """One image's products stay in a CPU's cache. Being matrix products, they are as fast inside a scan."""
 
         def one_image(encoder: Encoder, _: None, image: Array) -> tuple[None, Array]:
-            return None, encoder._residual_stages(image[None], image_shape)[0]
+            return None, layers(encoder, image[None])[0]
 
-        # One image's patches stay in a CPU's cache. Being matrix products, they are as fast inside a scan.
         return nn.scan(one_image, variable_broadcast="params", split_rngs={"params": False})(self, None, x)[1]
 
     @nn.nowrap

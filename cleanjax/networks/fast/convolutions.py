@@ -5,6 +5,7 @@ convolution with many. On a CPU a convolution can also be a matrix product over 
 bfloat16, and it stays fast inside a scan.
 """
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -66,6 +67,22 @@ def row_convolution(x: Array, kernel: Array) -> Array:
     x = x.reshape(-1, height, width * channels)
     stripes = jnp.concatenate([x[:, i : i + rows] for i in range(size)], -1)
     return (stripes.reshape(-1, len(band)) @ band).reshape(-1, rows, columns, features)
+
+
+def tap_convolution(x: Array, kernel: Array) -> Array:
+    """With a stride of 1 and no padding: one product of each pixel with all of the kernel's taps, then shifted sums.
+
+    A folded first layer has few features, so a CPU copies less this way than it would for patches.
+    """
+    (size, _, channels, features), (_, height, width, _) = kernel.shape, x.shape
+    products = x.reshape(-1, channels) @ jnp.moveaxis(kernel, 2, 0).reshape(channels, -1)
+    taps = jax.lax.optimization_barrier(products).reshape(-1, height, width, size * size * features)
+    rows, columns = height - size + 1, width - size + 1
+    first, *others = (
+        taps[:, i : i + rows, j : j + columns, tap * features : (tap + 1) * features]
+        for tap, (i, j) in enumerate(itertools.product(range(size), repeat=2))
+    )
+    return sum(others, first)
 
 
 def _forward(x: Array, kernel: Array, stride: int, padding: int, dtype: Any) -> tuple[Array, Any]:
