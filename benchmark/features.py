@@ -24,13 +24,13 @@ from speed import time_bare_device
 from timing import time_cleanjax
 
 TRAINING = {
-    "APPO": ("appo --env-id Acrobot-v1", 16),
-    "GRU": ("ppo --env-id Acrobot-v1 --recurrent gru", 16),
-    "LSTM": ("ppo --env-id Acrobot-v1 --recurrent lstm", 16),
+    "APPO": ("appo --env-id Acrobot-v1", 32),
+    "GRU": ("ppo --env-id Acrobot-v1 --recurrent gru", 32),
+    "LSTM": ("ppo --env-id Acrobot-v1 --recurrent lstm", 32),
     "MuJoCo": ("ppo --env-id Ant-v4", 32),
     "Dictionary observations": ("ppo --env-id CheetahRun-v1", 32),
-    "Gymnasium workers": ("ppo --env-id gymnasium:Acrobot-v1 --env-workers 2", 16),
-    "PettingZoo": ("ppo --env-id pettingzoo.classic.rps_v2:parallel_env", 16),
+    "Gymnasium workers": ("ppo --env-id gymnasium:Acrobot-v1 --env-workers 2", 32),
+    "PettingZoo": ("ppo --env-id pettingzoo.classic.rps_v2:parallel_env", 32),
     "On the device": ("ppo --env-id gymnax::SpaceInvaders-MinAtar", 128),
 }
 TRAINING_SECONDS = 10
