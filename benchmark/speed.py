@@ -31,7 +31,7 @@ from cleanjax.limits import usable_cores
 A = "ppo --network nature --hiddens 512 --num-envs 8 --num-actor-threads 1"
 B = "impala --num-envs 32"
 C = "ppo --env-id CartPole-v1 --preset cleanrl --concurrency --log-frequency 10"
-PONG = "ppo --env-id Pong-v5 --preset fast --target-return 18 --total-timesteps 1.2M"
+PONG = "ppo --env-id Pong-v5 --preset fast --target-return 18 --total-timesteps 2M"
 D = {
     "env_id": "gymnax::Breakout-MinAtar",
     "num_envs": 64,
